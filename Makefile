@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+export SET
+
+.PHONY: demo install preset test lint
+
+demo: install
+	"$(BIN)/dvc" repro
+	@"$(BIN)/histotailor" results
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# xargs splits SET as a shell would, quotes included, but runs and expands nothing in it.
+preset: install
+	@printf '%s' "$$SET" | xargs histotailor preset "$(P)"
+
+lint: install
+	ruff check . && ruff format --check . && mypy && lint-imports
+
+test: lint
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile

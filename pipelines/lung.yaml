@@ -1,0 +1,41 @@
+# Ding et al. 2023, as published. docs/methods.md lists what still differs.
+defaults:
+  - methods: [scratch, imagenet, contained, grid, stain]
+  - _self_
+
+split: {test: rotate, folds: 5}
+tile: {size_um: 512, size_px: 224}
+regions: {cells: 4, min_tissue: 0.2}
+stain: {sparsity: 0.01, white_percentile: 90}
+encoder: {name: resnet18}
+pretrain: &training
+  optimizer: adam
+  rate: 0.0001
+  weight_decay: 0.0001
+  schedule: plateau
+  batch: 32
+  epochs: 200
+  patience: 10
+finetune:
+  <<: *training
+  batch: 16
+  augment: {flips: true, rotation: [-30, 30], corners: black}
+  dropout: 0.2
+  label_smoothing: 0
+  balanced: false
+  test_views: 1
+  undersample: {non-tumour: lepidic}
+budgets: [100%, 50%]
+ensemble:
+  members: [contained, grid, stain]
+methods:
+  contained:
+    task:
+      mirror: false
+      augment: {flips: true, rotation: [-45, 45], corners: black, brightness: 0.5}
+  grid:
+    task:
+      mirror: false
+      augment: {rotation: [0, 180], corners: black}
+  stain:
+    task: {mirror: false}

@@ -1,0 +1,3 @@
+contained:
+  task:
+    _target_: histotailor.pretext.contained.Contained

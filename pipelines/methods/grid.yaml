@@ -1,0 +1,3 @@
+grid:
+  task:
+    _target_: histotailor.pretext.grid.Grid

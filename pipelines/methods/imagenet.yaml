@@ -1,0 +1,2 @@
+imagenet:
+  encoder: {name: resnet18.tv_in1k, pretrained: true}

@@ -1,0 +1,2 @@
+scratch:
+  encoder: {name: resnet18}

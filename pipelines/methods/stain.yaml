@@ -1,0 +1,3 @@
+stain:
+  task:
+    _target_: histotailor.pretext.stain.Stain

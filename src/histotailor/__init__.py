@@ -1,0 +1,1 @@
+"""Learn from pathology slides with few labels."""

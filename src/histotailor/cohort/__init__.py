@@ -1,0 +1,1 @@
+"""Who and what is in a study: slides, labels, patients and splits."""

@@ -1,0 +1,85 @@
+"""Finding a user's files, and telling what each one is."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from histotailor.problems import refusal
+from histotailor.slides.image import TileImage
+from histotailor.slides.slide import Slide
+
+SLIDE_SUFFIXES = (".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+# In a slide's description, this makes every score from it say that it is synthetic.
+SYNTHETIC_MARK = "histotailor synthetic slide"
+
+SAMPLES = 16
+SAMPLE_BYTES = 1 << 16
+
+
+class Facts(NamedTuple):
+    """What a file says of itself."""
+
+    source: str  # a fingerprint of its content
+    width: int
+    height: int
+    origin_x: int = 0
+    origin_y: int = 0
+    stated_mpp: float = 0.0
+    synthetic: bool = False
+
+
+def find(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
+    """Relative paths at any depth, without hidden files such as the ._ twins that macOS leaves."""
+
+    def walk() -> Iterator[str]:
+        for parent, folders, names in os.walk(folder, followlinks=True):
+            here = Path(parent)
+            if any(here.samefile(above) for above in here.parents):  # a link back to a folder above
+                folders.clear()
+                continue
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for name in names:
+                if name.lower().endswith(suffixes) and not name.startswith("."):
+                    yield (here / name).relative_to(folder).as_posix()
+
+    return sorted(walk())
+
+
+def fingerprint(path: Path, is_slide: bool) -> str:
+    """A tile image is hashed whole. A slide is too large for that: its size and spaced samples serve."""
+    try:
+        if not is_slide:
+            return xxhash.xxh3_128_hexdigest(path.read_bytes())
+        hashed = xxhash.xxh3_128()
+        data = sorted(path.with_suffix("").glob("*")) if path.suffix.lower() == ".mrxs" else []
+        for part in (path, *filter(Path.is_file, data)):
+            size = part.stat().st_size
+            hashed.update(size.to_bytes(8))
+            with part.open("rb") as file:
+                for offset in np.linspace(0, max(0, size - SAMPLE_BYTES), SAMPLES, dtype=np.int64):
+                    hashed.update(os.pread(file.fileno(), SAMPLE_BYTES, offset))
+        return hashed.hexdigest()
+    except OSError as error:
+        fix = "Mount its folder, correct its path, or take it out of the cohort."
+        raise refusal(path, f"cannot be read ({error.strerror})", fix) from None
+
+
+def inspect(path: Path, is_slide: bool) -> Facts:
+    source = fingerprint(path, is_slide)
+    if not is_slide:
+        return Facts(source, *TileImage(path).size)
+    with Slide(path, mpp=1) as slide:  # the cohort settles the true pixel size
+        synthetic = slide.properties.get("openslide.comment") == SYNTHETIC_MARK
+        return Facts(source, slide.width, slide.height, *slide.origin, slide.stated_mpp, synthetic)
+
+
+def verified(path: Path, is_slide: bool, source: str) -> Path:
+    """The path, if the file is the one that was listed: work is stored under its fingerprint."""
+    if fingerprint(path, is_slide) != source:
+        raise refusal(path, "has changed since it was listed", "Run `dvc repro` again.")
+    return path

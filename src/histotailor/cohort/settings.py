@@ -1,0 +1,43 @@
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from histotailor.cohort.names import plain
+from histotailor.settings import Settings
+
+
+class CohortSettings(Settings):
+    slides: str | None = None
+    labels: str | None = None
+    classes: list[str] | None = None
+    mpp: float | None = Field(default=None, gt=0)
+    external_sites: list[str] = Field(default=[])
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: list[str] | None) -> list[str] | None:
+        if classes is not None and len(set(map(plain, classes))) < max(2, len(classes)):
+            raise ValueError("name two or more classes, each once")
+        return classes
+
+
+class SplitSettings(Settings):
+    test: float | Literal["rotate"] = 0.25
+    folds: int = Field(default=5, ge=1, le=100)
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _share(cls, test: object) -> object:
+        if test != "rotate" and not (isinstance(test, int | float) and 0 <= test < 1):
+            raise ValueError("give a share of patients from 0 to under 1, such as 0.25, or 'rotate'")
+        return test
+
+    @model_validator(mode="after")
+    def _room_to_rotate(self) -> Self:
+        if self.test == "rotate" and self.folds < 3:
+            raise ValueError("rotating the test patients takes 3 folds or more")
+        return self
+
+
+class LabelSettings(Settings):
+    min_share: float = Field(default=0.5, gt=0, le=1)

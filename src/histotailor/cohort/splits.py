@@ -1,0 +1,115 @@
+"""Splits, always by patient.
+
+A patient's role is settled before any label is: `test` and `external` patients never take part in
+learning, `train` patients take turns in training and validation, and `rotate` patients in testing too.
+"""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from histotailor.cohort.names import caseless
+from histotailor.cohort.settings import SplitSettings
+from histotailor.problems import Problems, refusal
+from histotailor.store import lottery
+
+LEARNING = ("train", "rotate")
+# A single fold, and pretraining, validate on one part in this many.
+HOLD_OUT = 5
+
+
+def roles(
+    files: pd.DataFrame, settings: SplitSettings, external_sites: list[str], seed: int, problems: Problems
+) -> dict[str, str]:
+    """Each patient's role, from files with a `patient`, `site` and `split`."""
+    sites = files.site.map(caseless)
+    for site in external_sites:
+        if not (sites == caseless(site)).any():
+            known = ", ".join(sorted(set(files.site) - {""})) or "none"
+            problems.block("cohort.external_sites", f"no file is from '{site}'", f"The sites found: {known}.")
+    external = set(files.patient[sites.isin(map(caseless, external_sites))])
+
+    given = files.loc[files.split != "", ["patient", "split"]].drop_duplicates()
+    for patient in given.patient[given.patient.duplicated()]:
+        problems.block("split column", f"patient '{patient}' is in both train and test", "Choose one.")
+    chosen = dict(zip(given.patient, given.split, strict=True))
+
+    def role(patient: str) -> str:
+        if patient in external:
+            return "external"
+        if patient in chosen:
+            return chosen[patient]
+        if settings.test == "rotate":
+            return "train" if chosen else "rotate"
+        return "test" if lottery("test", seed, caseless(patient)) < settings.test else "train"
+
+    return {patient: role(patient) for patient in files.patient.unique()}
+
+
+def require_enough(labels: pd.DataFrame, settings: SplitSettings) -> None:
+    """Refuses labels (`patient`, `role`, `label`) that cannot fill the folds."""
+    learning = labels[labels.role.isin(LEARNING)]
+    found, needed = learning.patient.nunique(), max(2, settings.folds)
+    if found < needed:
+        cause = f"too few patients: {found} have labels outside the test set, and {needed} are needed"
+        raise refusal("split.folds", cause, "Label more patients, or lower split.folds or split.test.")
+    if learning.label.nunique() < 2:
+        cause = f"outside the test set, every label is '{learning.label.iloc[0]}'"
+        raise refusal("cohort.labels", cause, "Label a second class.")
+    if settings.test and (labels.role == "train").all():
+        cause = f"too few patients: none of the {found} with labels is a test patient"
+        fix = "Label more patients, name test patients in a split column, or change split.test."
+        raise refusal("split.test", cause, fix)
+
+
+def folds(labels: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.DataFrame:
+    """Each labelled `patient`'s `split` in each `fold`."""
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and `scan` has no use for it
+
+    require_enough(labels, settings)
+    learning = labels[labels.role.isin(LEARNING)]
+    count = settings.folds if settings.folds > 1 else min(HOLD_OUT, learning.patient.nunique())
+    # The splitter wants a class with a tile for each part, and repeating every tile changes no proportion.
+    learning = learning.loc[learning.index.repeat(-(-count // learning.label.value_counts().max()))]
+    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+    part: dict[str, int] = {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # the scores say so, by name
+        for number, (_, rows) in enumerate(splitter.split(learning, learning.label, learning.patient)):
+            part |= dict.fromkeys(learning.patient.iloc[rows], number)
+
+    patients = labels[["patient", "role"]].drop_duplicates().sort_values("patient")
+    parts, rotating = patients.patient.map(part), patients.role == "rotate"
+    tables = []
+    for fold in range(settings.folds):
+        split = np.select(
+            [parts.isna(), rotating & (parts == fold), parts == (fold + rotating) % count],
+            [patients.role, "test", "validation"],
+            "train",
+        )
+        tables.append(pd.DataFrame({"patient": patients.patient, "fold": fold, "split": split}))
+    return pd.concat(tables, ignore_index=True)
+
+
+def shortfalls(labels: pd.DataFrame, classes: list[str], settings: SplitSettings) -> dict[str, str]:
+    """For each class that some fold cannot train on or score, how many more patients it needs."""
+    notes = {}
+    has_test = (labels.role == "test").any()
+    for name in classes:
+        found = labels.loc[labels.label == name].drop_duplicates("patient").role
+        needs = []
+        if (more := max(2, settings.folds) - found.isin(LEARNING).sum()) > 0:
+            needs.append(f"{more} more patient{'s' * int(more > 1)} for the folds")
+        if has_test and not (found == "test").any():
+            needs.append("1 more test patient")
+        if needs:
+            notes[name] = f"unscorable: needs {' and '.join(needs)}"
+    return notes
+
+
+def held_out(patients: Iterable[str], seed: int) -> set[str]:
+    """The patients that pretraining validates on. A lone patient is kept for training."""
+    order = sorted(set(patients), key=lambda patient: lottery("pretraining", seed, caseless(patient)))
+    return set(order[: max(1, round(len(order) / HOLD_OUT))]) if len(order) > 1 else set()

@@ -1,0 +1,110 @@
+"""The schema of params.yaml and local.yaml, gathered from each part's own."""
+
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from histotailor.cohort.settings import CohortSettings, LabelSettings, SplitSettings
+from histotailor.evaluation.settings import Budget, EnsembleSettings, FinetuneSettings, Protocol
+from histotailor.models.settings import COLOUR, EncoderSettings
+from histotailor.phantom.settings import PhantomSettings
+from histotailor.problems import refusal
+from histotailor.settings import Settings
+from histotailor.slides.settings import RegionSettings, TileSettings
+from histotailor.stain.settings import StainSettings
+from histotailor.training.settings import Recipe
+
+PARAMS = "params.yaml"
+ENSEMBLE = "ensemble"
+PHANTOM = "data/phantom"
+# The search over weights in tenths tries 3,003 weightings of six members, and 92,378 of ten.
+MOST_MEMBERS = 6
+
+
+class Method(Settings):
+    """An encoder, and perhaps a task that pretrains it."""
+
+    encoder: EncoderSettings | None = None  # None is the study's
+    task: dict[str, Any] | None = None
+    pretrain: dict[str, Any] = Field(default={})  # what differs from the study's
+
+    @field_validator("task")
+    @classmethod
+    def _has_target(cls, task: dict[str, Any] | None) -> dict[str, Any] | None:
+        if task is not None and not re.fullmatch(r"(\w+\.)+\w+", str(task.get("_target_"))):
+            raise ValueError("name the task's class in _target_, such as histotailor.pretext.grid.Grid")
+        return task
+
+
+class Params(Settings):
+    """All that changes a result."""
+
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    cohort: CohortSettings = CohortSettings()
+    phantom: PhantomSettings = PhantomSettings()
+    split: SplitSettings = SplitSettings()
+    tile: TileSettings = TileSettings()
+    regions: RegionSettings = RegionSettings()
+    label: LabelSettings = LabelSettings()
+    stain: StainSettings = StainSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    pretrain: Recipe = Recipe()
+    finetune: FinetuneSettings = FinetuneSettings()
+    protocols: list[Protocol] = Field(default=["finetune"], min_length=1)
+    budgets: list[Budget] = Field(default=["100%"], min_length=1)
+    ensemble: EnsembleSettings = EnsembleSettings()
+    methods: dict[str, Method] = Field(min_length=1)
+
+    @field_validator("methods")
+    @classmethod
+    def _usable_names(cls, methods: dict[str, Method]) -> dict[str, Method]:
+        # A method's name becomes part of a command and of a path.
+        for name in methods:
+            if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (COLOUR, ENSEMBLE, "best"):
+                raise ValueError(
+                    f"'{name}' cannot name a method: use lower-case letters, digits, - and _, "
+                    f"and none of {COLOUR}, {ENSEMBLE} and best"
+                )
+        return methods
+
+    @field_validator("protocols", "budgets")
+    @classmethod
+    def _each_once(cls, values: list[Any]) -> list[Any]:
+        if len(set(values)) < len(values):
+            raise ValueError("list each once")
+        return values
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        members = self.ensemble.members or list(self.methods)
+        if unknown := [name for name in members if name not in self.methods]:
+            raise ValueError(f"ensemble.members names '{unknown[0]}', which is not in methods")
+        if len(set(members)) < len(members) or len(members) > MOST_MEMBERS:
+            raise ValueError(f"name at most {MOST_MEMBERS} methods in ensemble.members, each once")
+        for name, method in self.methods.items():
+            Recipe.parse(method.pretrain, PARAMS, "methods", name, "pretrain")
+        return self
+
+
+class Local(Settings):
+    """What belongs to a machine, and changes no result."""
+
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    workers: int | None = Field(default=None, ge=1)
+    slides: str | None = None
+    labels: str | None = None
+    store: str = ".store"
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return YAML(typ="safe").load(path) or {}
+    except OSError as error:
+        raise refusal(
+            path, f"cannot be read ({error.strerror})", "Run this from the study's folder."
+        ) from None
+    except YAMLError as error:
+        raise refusal(path, f"is not valid YAML ({' '.join(str(error).split())})") from None

@@ -1,0 +1,1 @@
+"""Protocols, budgets, the ensemble and scores."""

@@ -1,0 +1,89 @@
+"""Protocols: ways to turn an encoder and labelled tiles into a classifier.
+
+The tiles' index has a `target` column, the number of each tile's class.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from histotailor.evaluation.settings import FinetuneSettings
+from histotailor.models.encoder import Encoder
+from histotailor.models.model import Classifier
+from histotailor.tiles.tiles import Tiles
+from histotailor.training.augment import augment
+from histotailor.training.batches import infer
+from histotailor.training.device import Device
+from histotailor.training.loop import fit
+from histotailor.training.task import Batch, Plan, Task, classification
+
+NEVER = -1e4  # the logit of a class with no training tile
+
+
+class Supervised(Task):
+    def __init__(self, classifier: Classifier, settings: FinetuneSettings) -> None:
+        super().__init__()
+        self.classifier, self.settings = classifier, settings
+
+    def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
+        targets = index.target.to_numpy(np.int64)
+        rows = np.arange(len(targets))
+        if self.training and self.settings.balanced:
+            classes = np.unique(targets)
+            each = -(-len(rows) // len(classes))
+            rows = np.concatenate([np.resize(rng.permutation(rows[targets == k]), each) for k in classes])
+        return Plan(rows[:, None], targets[rows])
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        tiles, stains = batch.images[:, 0], batch.stains[:, 0]
+        images = augment(tiles, stains, self.settings.augment) if self.training else tiles / 255
+        return classification(self.classifier(images), batch.targets, self.settings.label_smoothing)
+
+
+def finetune(
+    encoder: Encoder,
+    classes: int,
+    train: Tiles,
+    validation: Tiles,
+    settings: FinetuneSettings,
+    seed: int,
+    device: Device,
+    checkpoint: Path | None = None,
+) -> Classifier:
+    """Trains the encoder, in place, and a new head."""
+    device.seed(seed)
+    classifier = Classifier(encoder, classes, settings.dropout)
+    # A fixed schedule never looks at the validation loss, so it is not computed.
+    watched = validation if settings.patience or settings.schedule == "plateau" else None
+    fit(Supervised(classifier, settings), train, watched, settings, seed, device, checkpoint)
+    return classifier
+
+
+def embed(encoder: Encoder, tiles: Tiles, device: Device) -> np.ndarray:
+    device.place(encoder).eval()
+    return infer(lambda batch: encoder(batch / 255), tiles, device)
+
+
+@torch.no_grad()
+def linear(encoder: Encoder, classes: int, features: np.ndarray, targets: np.ndarray) -> Classifier:
+    """Class-balanced logistic regression on standardised features, folded into the head."""
+    from sklearn.linear_model import LogisticRegression  # slow to import, and fine-tuning has no use for it
+    from sklearn.preprocessing import StandardScaler
+
+    weights, biases = np.zeros((classes, features.shape[1])), np.full(classes, NEVER)
+    present = np.unique(targets)
+    biases[present] = 0
+    if len(present) > 1:
+        scaler = StandardScaler().fit(features)
+        model = LogisticRegression(class_weight="balanced", max_iter=2000)
+        model.fit(scaler.transform(features), targets)
+        fitted = present[-len(model.coef_) :]  # with two classes, the first one's logit is zero
+        weights[fitted] = model.coef_ / scaler.scale_
+        biases[fitted] = model.intercept_ - weights[fitted] @ scaler.mean_
+    classifier = Classifier(encoder, classes)
+    classifier.head.weight.copy_(torch.from_numpy(weights))
+    classifier.head.bias.copy_(torch.from_numpy(biases))
+    return classifier.eval()

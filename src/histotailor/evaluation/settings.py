@@ -1,0 +1,32 @@
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from histotailor.settings import Settings
+from histotailor.training.settings import Augmentation, Recipe
+
+Protocol = Literal["finetune", "linear"]
+
+
+def _budget(value: object) -> object:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?%|[1-9]\d*", str(value))
+    if not match or (match[1] and not 0 < float(match[1]) <= 100):
+        raise ValueError("a budget is a share of the labels, such as 50%, or a count, such as 100")
+    return value if match[1] else int(match[0])
+
+
+Budget = Annotated[int | str, BeforeValidator(_budget)]
+
+
+class FinetuneSettings(Recipe):
+    augment: Augmentation = Augmentation(flips=True, turns=True, stain=0.3)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    balanced: bool = True
+    test_views: int = Field(default=2, ge=1, le=4)
+    undersample: dict[str, str] = Field(default={})
+
+
+class EnsembleSettings(Settings):
+    members: list[str] | None = None  # None is every method

@@ -1,0 +1,58 @@
+"""The JSON files that describe saved weights. See docs/formats.md."""
+
+import json
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from histotailor.models.settings import EncoderSettings
+from histotailor.problems import refusal
+
+VERSION = 1
+CARD = "card.json"
+WEIGHTS = "weights.safetensors"
+
+
+class Card(BaseModel):
+    format: Literal[1] = 1
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / CARD).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            values = json.loads((folder / CARD).read_bytes())
+            if values["format"] != VERSION:
+                cause = f"has format {values['format']}, and this release reads format {VERSION}"
+                raise refusal(folder, cause, "Upgrade histotailor.")
+            return cls.model_validate(values)
+        except (OSError, ValueError, KeyError) as error:
+            raise refusal(folder, f"has no valid {CARD} ({error})") from None
+
+
+class EncoderCard(Card):
+    encoder: EncoderSettings
+
+
+class Member(BaseModel):
+    """One classifier. Its weights are in <method>.safetensors."""
+
+    method: str
+    weight: float
+    encoder: EncoderSettings
+    test_views: int
+
+
+class ModelCard(Card):
+    classes: list[str]
+    size_um: float | None  # unknown for tile images of unknown or mixed scale
+    size_px: int
+    synthetic: bool
+    protocol: str
+    budget: str
+    fold: int
+    validation_f1: float
+    members: list[Member]

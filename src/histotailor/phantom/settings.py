@@ -1,0 +1,9 @@
+from pydantic import Field
+
+from histotailor.settings import Settings
+
+
+class PhantomSettings(Settings):
+    patients: int = Field(default=24, ge=1, le=2000)
+    size_um: float = Field(default=2560, ge=512, le=10_000)
+    seed: int = 0

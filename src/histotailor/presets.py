@@ -1,0 +1,93 @@
+"""Writes a preset into params.yaml, keeping the file's comments and the user's cohort."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from histotailor.cohort.settings import CohortSettings
+from histotailor.config import PARAMS, PHANTOM, Params, read_yaml
+from histotailor.problems import refusal
+from histotailor.store import whole
+
+PATHS = ("cohort.slides", "cohort.labels")
+
+
+def write_preset(name: str, overrides: list[str], study: Path = Path()) -> None:
+    path = study / PARAMS
+    cohort = read_yaml(path).get("cohort") or {}
+    names_own_files = any(override.partition("=")[0] in PATHS for override in overrides)
+    if names_own_files and str(cohort.get("slides")).startswith(f"{PHANTOM}/"):
+        cohort = CohortSettings().model_dump()
+
+    values = preset(name, study) | {"cohort": cohort}
+    for override in overrides:
+        _apply(values, override)
+    params = Params.parse(values, f"preset {name}")
+
+    yaml = YAML()
+    yaml.width = 200
+    yaml.representer.add_representer(
+        type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    document = yaml.load(path) or CommentedMap()
+    methods = {
+        key: method.model_dump(mode="json", exclude_defaults=True) for key, method in params.methods.items()
+    }
+    _update(document, params.model_dump(mode="json") | {"methods": methods})
+    with whole(path) as draft:
+        yaml.dump(document, draft)
+
+
+def preset(name: str, study: Path = Path()) -> dict[str, Any]:
+    folder = (study / "pipelines").absolute()
+    known = sorted(file.stem for file in folder.glob("*.yaml"))
+    if name not in known:
+        raise refusal(f"preset '{name}'", f"is not in {folder}", f"Choose one of: {', '.join(known)}.")
+    with initialize_config_dir(str(folder), version_base=None):
+        values: Any = OmegaConf.to_container(compose(name), resolve=True)
+    return values
+
+
+def _apply(values: dict[str, Any], override: str) -> None:
+    """KEY=VALUE sets a key, and ~KEY removes one."""
+    key, equals, text = override.partition("=")
+    *parents, last = key.removeprefix("~").split(".")
+    for parent in parents:
+        if not isinstance(values.get(parent), dict):
+            values[parent] = {}
+        values = values[parent]
+    if key.startswith("~") and last in values:
+        del values[last]
+    elif key.startswith("~") or not equals:
+        raise refusal(
+            override, "is neither KEY=VALUE nor ~KEY of a key in the preset", "Quote a value with spaces."
+        )
+    elif key in PATHS and text not in ("", "null"):
+        values[last] = text  # a path is text, whatever YAML would make of it
+    else:
+        try:
+            values[last] = YAML(typ="safe").load(text)
+        except YAMLError:
+            raise refusal(override, "has a value that is not valid YAML", "Write a list as [a,b].") from None
+
+
+def _update(document: CommentedMap, values: dict[str, Any]) -> None:
+    """Changes values in place, because comments belong to the mappings that hold them."""
+    for key in [key for key in document if key not in values]:
+        del document[key]
+    for key, value in values.items():
+        if isinstance(value, dict):
+            if not isinstance(document.get(key), CommentedMap) or not document[key]:
+                document[key] = CommentedMap()
+            _update(document[key], value)
+            if not value:
+                document[key].fa.set_flow_style()
+        elif key not in document or document[key] != value:
+            if isinstance(value, list):
+                value = CommentedSeq(value)
+                value.fa.set_flow_style()
+            document[key] = value

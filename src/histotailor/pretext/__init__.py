@@ -1,0 +1,1 @@
+"""The pretraining tasks, a file each."""

@@ -1,0 +1,26 @@
+"""Ding et al. 2023: which cell of this region is this tile?"""
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from histotailor.pretext.stacked import StackedViews, cells_and_views
+from histotailor.training.augment import mirror
+from histotailor.training.task import Plan
+
+
+class Grid(StackedViews):
+    """The target is the cell's number, row by row."""
+
+    @property
+    def classes(self) -> int:
+        return self.context.cells**2
+
+    def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
+        tiles, views = cells_and_views(index)
+        return Plan(np.stack([tiles, views], 1), index.cell.to_numpy(np.int64)[tiles])
+
+    def mirrored(self, targets: Tensor, symmetry: Tensor) -> Tensor:
+        marked = one_hot(targets, self.classes).unflatten(1, (self.context.cells, -1))
+        return mirror(marked, symmetry).flatten(1).argmax(1)

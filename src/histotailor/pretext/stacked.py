@@ -1,0 +1,59 @@
+"""Tasks that classify several views stacked by channel. They differ only in their plans."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from torch import Tensor
+
+from histotailor.models.model import Classifier
+from histotailor.pretext.base import Context, Pretext, with_tissue
+from histotailor.settings import Settings
+from histotailor.tiles.shard import REGION_VIEW
+from histotailor.training.augment import augment, mirror, symmetries
+from histotailor.training.settings import Augmentation
+from histotailor.training.task import Batch, classification
+
+
+class StackedOptions(Settings):
+    mirror: bool = True  # one random symmetry for all of a sample's views
+    augment: Augmentation = Augmentation()  # drawn separately for each view
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+
+
+class StackedViews(Pretext):
+    Options: ClassVar[type[Settings]] = StackedOptions
+    views = 2
+
+    def __init__(self, context: Context, **options: object) -> None:
+        super().__init__(context, **options)
+        self.classifier = Classifier(self.encoder, self.classes, self.options.dropout)
+
+    @property
+    @abstractmethod
+    def classes(self) -> int: ...
+
+    def mirrored(self, targets: Tensor, symmetry: Tensor) -> Tensor:
+        """The targets once all views have been mirrored alike."""
+        return targets
+
+    def metrics(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return classification(logits, targets)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        tiles, stains, targets = batch
+        if self.training and self.options.mirror:
+            symmetry = symmetries(len(tiles), tiles.device)
+            tiles, targets = mirror(tiles, symmetry), self.mirrored(targets, symmetry)
+        settings = self.options.augment if self.training else Augmentation()
+        images = augment(tiles.flatten(0, 1), stains.flatten(0, 1), settings)
+        return self.metrics(self.classifier(images.reshape(len(tiles), -1, *images.shape[2:])), targets)
+
+
+def cells_and_views(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the cells with tissue, and of each one's region's view, which precedes its cells."""
+    cell = index.cell.to_numpy()
+    rows = np.flatnonzero((cell != REGION_VIEW) & with_tissue(index))
+    return rows, rows - cell[rows] - 1

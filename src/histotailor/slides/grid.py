@@ -1,0 +1,32 @@
+"""Grid arithmetic, in level-0 pixels."""
+
+import math
+
+import numpy as np
+
+
+def squares(columns: range, rows: range, side: float) -> np.ndarray:
+    """Corners [N, 2] of squares of the grid that starts at (0, 0), row by row."""
+    return np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 2) * side
+
+
+def anchored(bounds: tuple[float, ...], side: float) -> np.ndarray:
+    """The squares of the grid from (0, 0) that meet a box. Labelled tiles lie on this grid."""
+    left, top, right, bottom = (edge / side for edge in bounds)
+    columns, rows = range(math.floor(left), math.ceil(right)), range(math.floor(top), math.ceil(bottom))
+    return np.round(squares(columns, rows, side)).astype(np.int64)
+
+
+def centred(bounds: tuple[float, ...], side: float) -> np.ndarray:
+    """The fewest squares that cover a box, centred on it."""
+    start, size = np.array(bounds[:2]), np.subtract(bounds[2:], bounds[:2])
+    counts = np.ceil(size / side).astype(int)
+    corners = squares(range(counts[0]), range(counts[1]), side) + start - (counts * side - size) / 2
+    return np.round(corners).astype(np.int64)
+
+
+def cut(image: np.ndarray, cells: int) -> np.ndarray:
+    """Cuts [cells × H, cells × W, ...] into [cells², H, W, ...], row by row."""
+    size = len(image) // cells
+    blocks = image.reshape(cells, size, cells, size, *image.shape[2:]).swapaxes(1, 2)
+    return blocks.reshape(cells * cells, size, size, *image.shape[2:])

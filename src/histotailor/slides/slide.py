@@ -1,0 +1,129 @@
+"""A whole-slide image, read by scale and never by level."""
+
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import openslide
+from PIL import Image
+
+from histotailor.problems import refusal
+from histotailor.slides.jpeg import JpegLevel, jpeg_levels
+
+PLAUSIBLE_MPP = (0.05, 20.0)
+# A level of downsample 4.0003 serves a request for 4.
+TOLERANCE = 1.01
+RESAMPLING = Image.Resampling.BICUBIC
+
+
+class Level(NamedTuple):
+    """A level of the pyramid, or one that the JPEG decoder makes from it."""
+
+    downsample: float
+    shrink: int
+    number: int
+    width: int
+    height: int
+    jpeg: JpegLevel | None
+
+
+class Slide:
+    """Positions are OpenSlide's level-0 pixels. `mpp` overrides the pixel size that the file states."""
+
+    def __init__(self, path: str | Path, mpp: float | None = None) -> None:
+        self.path = Path(path)
+        try:
+            self._slide = openslide.OpenSlide(self.path)
+        except openslide.OpenSlideError as error:
+            fix = "Replace the file, or take it out of the cohort."
+            raise refusal(path, f"cannot be opened as a slide ({error})", fix) from None
+        self.properties = self._slide.properties
+        self.width, self.height = self._slide.dimensions
+        # Where the scanned area starts, which is QuPath's (0, 0).
+        x, y = (int(self.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        self.origin = x, y
+        self.stated_mpp = float(self.properties.get("openslide.mpp-x", 0))
+        self.mpp = pixel_size(path, self.stated_mpp, mpp)
+        self._file = self.path.open("rb", buffering=0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._slide.close()
+        self._file.close()
+
+    def read(self, x: float, y: float, size_um: float, size_px: int) -> np.ndarray:
+        """The square with its top left corner at (x, y), as uint8 [H, W, 3]. White outside the slide."""
+        side = size_um / self.mpp
+        usable = [level for level in self._levels if level.downsample <= side / size_px * TOLERANCE]
+        level = max(usable, key=lambda level: (level.downsample, -level.shrink), default=self._levels[0])
+        x, y, side = x / level.downsample, y / level.downsample, side / level.downsample
+
+        # With a margin as wide as the filter, a tile equals the same crop of a larger read.
+        margin = math.ceil(2 * max(1, side / size_px))
+        left, top = math.floor(x) - margin, math.floor(y) - margin
+        pixels = self._box(level, left, top, math.ceil(x + side) + margin, math.ceil(y + side) + margin)
+        box = (x - left, y - top, x - left + side, y - top + side)
+        return np.array(Image.fromarray(pixels).resize((size_px, size_px), RESAMPLING, box))
+
+    @cached_property
+    def _levels(self) -> list[Level]:
+        is_plain_tiff = self.properties["openslide.vendor"] in ("aperio", "generic-tiff")
+        direct = jpeg_levels(self.path) if is_plain_tiff else {}
+        levels = []
+        for number, (width, height) in enumerate(self._slide.level_dimensions):
+            # OpenSlide divides rounded sizes, and its 3.9989 for a true 4 drifts across a slide.
+            downsample = self._slide.level_downsamples[number]
+            exact = round(downsample)
+            if abs(self.width / exact - width) < 1 and abs(self.height / exact - height) < 1:
+                downsample = exact
+            jpeg = direct.get((width, height))
+            for shrink in (1, 2, 4, 8) if jpeg else (1,):
+                levels.append(
+                    Level(downsample * shrink, shrink, number, width // shrink, height // shrink, jpeg)
+                )
+        return levels
+
+    def _box(self, level: Level, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, level.width), min(bottom, level.height)
+        if (x0, y0, x1, y1) == (left, top, right, bottom):
+            return self._decode(level, x0, y0, x1, y1)
+        canvas = np.full((bottom - top, right - left, 3), 255, np.uint8)
+        if x0 < x1 and y0 < y1:
+            canvas[y0 - top : y1 - top, x0 - left : x1 - left] = self._decode(level, x0, y0, x1, y1)
+        return canvas
+
+    def _decode(self, level: Level, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        try:
+            if level.jpeg:
+                return level.jpeg.read(self._file.fileno(), left, top, right, bottom, level.shrink)
+            scale = self._slide.level_downsamples[level.number]
+            corner = round(left * scale), round(top * scale)
+            region = self._slide.read_region(corner, level.number, (right - left, bottom - top))
+        except (openslide.OpenSlideError, ValueError) as error:
+            fix = "Copy or scan it again, or take it out of the cohort."
+            raise refusal(self.path, f"holds damaged image data ({error})", fix) from None
+        return np.asarray(on_white(region))
+
+
+def pixel_size(where: str | Path, stated: float, given: float | None, default: float | None = None) -> float:
+    """The given size, else the stated one (0 for none) if it is plausible, else the default."""
+    low, high = PLAUSIBLE_MPP
+    mpp = given or (stated if low <= stated <= high else default or stated)
+    if not low <= mpp <= high:
+        cause = f"a pixel size of {mpp:.3g} µm is implausible" if mpp else "states no pixel size"
+        raise refusal(where, cause, "Give it in cohort.mpp, or in the slide table's mpp column.")
+    return mpp
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    """RGB, with transparent areas as glass instead of black."""
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    image = image.convert("RGBA")
+    canvas = Image.new("RGB", image.size, "white")
+    canvas.paste(image, mask=image)
+    return canvas

@@ -1,0 +1,57 @@
+"""Turning the user's files into shards, on all cores."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+from joblib import Parallel, delayed
+
+from histotailor.cohort.survey import Places, Survey
+from histotailor.stages import layout
+from histotailor.stages.study import Study
+from histotailor.store import Store
+from histotailor.terminal import console, track
+
+IMAGES_PER_SHARD = 2000
+SHARD = "shard.arrow"
+
+
+def places(study: Study) -> Places:
+    """Where the cohort is. No stage but `scan` depends on that, so moving it reruns nothing."""
+    cohort, local = study.params.cohort, study.local
+    return Places(
+        study.resolve(local.slides or cohort.slides) if cohort.slides else None,
+        study.resolve(local.labels or cohort.labels) if cohort.labels else None,
+    )
+
+
+def build_shards(
+    study: Study, store: Store, rows: pd.DataFrame, settings: object, build: Callable[..., None]
+) -> dict[str, Path]:
+    """A store entry for each slide, and for each bucket of tile images, by its shard's name.
+
+    `build(folder, rows, threads)` gets a shard's rows, with each one's `file`.
+    """
+    digits = max(1, math.ceil(math.log(max(1, (~rows.is_slide).sum() / IMAGES_PER_SHARD), 16)))
+    names = rows.source.where(rows.is_slide, "images-" + rows.source.str[:digits])
+    groups = dict(iter(rows.groupby(names)))
+    keys = {name: (group, settings) for name, group in groups.items()}
+    missing = [name for name in groups if not store.entry(keys[name]).exists()]
+
+    if missing:
+        facts, where = Survey.load(layout.SURVEY).facts, places(study)
+        files = {
+            file.source: where.locate(file.location, file.is_slide).absolute() for file in facts.itertuples()
+        }
+        processes = min(study.workers, len(missing))
+
+        def job(name: str) -> object:
+            located = groups[name].assign(file=[files[source] for source in groups[name].source])
+            threads = study.workers // processes
+            return delayed(store.resumable)(keys[name], lambda folder: build(folder, located, threads))
+
+        done = Parallel(processes, return_as="generator_unordered")(map(job, missing))
+        list(track(done, "Cutting tiles", len(missing)))
+    console.print(f"Cut {len(missing)} of {len(groups)} shards; the rest were in the store.")
+    return {name: store.entry(key) for name, key in keys.items()}

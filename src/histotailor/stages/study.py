@@ -1,0 +1,43 @@
+"""A study on this machine: its parameters, its files and its store."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from joblib import cpu_count
+
+from histotailor.config import PARAMS, Local, Params, read_yaml
+from histotailor.fingerprint import fingerprint
+from histotailor.store import Store
+
+
+@dataclass(frozen=True)
+class Study:
+    params: Params
+    local: Local
+    root: Path
+
+    @classmethod
+    def open(cls) -> Self:
+        # In a temporary experiment DVC_ROOT is the main repository, which has the untracked files.
+        root = Path(os.environ.get("DVC_ROOT", "."))
+        local = read_yaml(root / "local.yaml") if (root / "local.yaml").exists() else {}
+        return cls(Params.parse(read_yaml(Path(PARAMS)), PARAMS), Local.parse(local, "local.yaml"), root)
+
+    @property
+    def workers(self) -> int:
+        return self.local.workers or cpu_count()
+
+    def resolve(self, path: str) -> Path:
+        return self.root / Path(path).expanduser()
+
+    def code(self, stage: str, method: str | None = None) -> str:
+        """The fingerprint of a stage's code, with that of a method's task."""
+        task = self.params.methods[method].task if method else None
+        return fingerprint(
+            f"histotailor.stages.{stage}", *([task["_target_"].rpartition(".")[0]] if task else [])
+        )
+
+    def store(self, stage: str, method: str | None = None) -> Store:
+        return Store(self.resolve(self.local.store) / stage, self.code(stage, method))

@@ -1,0 +1,8 @@
+from pydantic import Field
+
+from histotailor.settings import Settings
+
+
+class StainSettings(Settings):
+    sparsity: float = Field(default=0.01, ge=0)
+    white_percentile: float | None = Field(default=90, gt=0, le=100)

@@ -1,0 +1,103 @@
+"""Finished work, kept by what it was made from, so that it is never done twice.
+
+DVC deletes a stage's outputs before running it. Shards and fits are therefore built here and linked
+into the outputs.
+"""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xxhash
+from pydantic import BaseModel
+
+
+def digest(*parts: object) -> str:
+    """A hash of plain values, settings, tables, arrays and the contents of files."""
+
+    def plain(value: object) -> object:
+        match value:
+            case BaseModel():
+                return value.model_dump(mode="json")
+            case pd.DataFrame():
+                return value.to_dict("list")
+            case np.ndarray() | np.generic():
+                return value.tolist()
+            case Path():
+                return plain(value.read_bytes())
+            case bytes():
+                return xxhash.xxh3_128_hexdigest(value)
+        raise TypeError(f"cannot hash {type(value)}")
+
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, default=plain, sort_keys=True).encode())
+
+
+def seeded(*parts: object) -> np.random.Generator:
+    """A generator that depends on the parts alone."""
+    return np.random.default_rng(int(digest(*parts), 16))
+
+
+def lottery(*parts: object) -> float:
+    """A number in [0, 1) that depends on the parts alone."""
+    return int(digest(*parts)[:12], 16) / 16**12
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yields a draft path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        # Another process may have finished the same folder meanwhile.
+        if not path.is_dir():
+            draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def link(source: Path, target: Path) -> None:
+    """Puts a file or a folder's files at `target`, sharing their disk space where the file system can."""
+    if source.is_dir():
+        for child in source.iterdir():
+            link(child, target / child.name)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        with whole(target) as draft:
+            shutil.copyfile(source, draft)
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    code: str  # the fingerprint of the code that builds the entries
+
+    def entry(self, key: object) -> Path:
+        return self.folder / digest(self.code, key)
+
+    def checkpoint(self, key: object) -> Path:
+        """Where an entry's unfinished state may be kept."""
+        return self.entry(key).with_suffix(".checkpoint")
+
+    def resumable(self, key: object, build: Callable[[Path], object]) -> Path:
+        """The entry's folder. If it is missing, `build` fills it: whole or not at all."""
+        entry = self.entry(key)
+        if not entry.is_dir():
+            with whole(entry) as draft:
+                draft.mkdir()
+                build(draft)
+            self.checkpoint(key).unlink(missing_ok=True)
+        return entry

@@ -1,0 +1,1 @@
+"""The tile store: shards of encoded images with their positions."""

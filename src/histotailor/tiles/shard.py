@@ -1,0 +1,62 @@
+"""The shard: one Arrow IPC file, a row per image, that opens by memory map. See docs/formats.md."""
+
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import pyarrow as pa
+import simplejpeg
+import xxhash
+
+from histotailor.problems import refusal
+
+VERSION = 1
+VERSION_KEY = b"histotailor.shard"
+REGION_VIEW = -1  # the `cell` of a region's low-magnification view
+STAIN_COLUMNS = ["h_red", "e_red", "h_green", "e_green", "h_blue", "e_blue"]  # a [3, 2] matrix, row by row
+
+_POSITION = [("source", pa.string()), ("x", pa.int64()), ("y", pa.int64())]
+_IMAGE = [("digest", pa.string()), ("he", pa.large_binary())]
+REGIONS = pa.schema(
+    [*_POSITION, ("cell", pa.int16()), ("stained", pa.float32()), ("label_scale", pa.bool_()), *_IMAGE]
+)
+LABELLED = pa.schema([*_POSITION, ("path", pa.string()), ("label", pa.string()), *_IMAGE])
+
+
+def encode(image: np.ndarray, lossless: bool) -> bytes:
+    image = np.ascontiguousarray(image)
+    if lossless:
+        return bytes(imagecodecs.png_encode(image, level=1))
+    # Chroma subsampling or a lower quality would drown eosin in error.
+    return simplejpeg.encode_jpeg(image, quality=95, colorsubsampling="444")
+
+
+def decode(data: bytes) -> np.ndarray:
+    return simplejpeg.decode_jpeg(data) if data.startswith(b"\xff\xd8") else imagecodecs.png_decode(data)
+
+
+def write_tiles(path: Path, rows: list[dict[str, Any]], schema: pa.Schema) -> None:
+    rows = [{**row, "digest": xxhash.xxh3_64_hexdigest(row["he"])} for row in rows]
+    _write(path, pa.Table.from_pylist(rows, schema))
+
+
+def write_stains(path: Path, stains: np.ndarray) -> None:
+    """Writes vectors [N, 3, 2], one for each row of the tile shard of the same name."""
+    _write(path, pa.table(dict(zip(STAIN_COLUMNS, stains.reshape(-1, 6).T, strict=True))))
+
+
+def _write(path: Path, table: pa.Table) -> None:
+    table = table.replace_schema_metadata({VERSION_KEY: str(VERSION)})
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+
+
+def read(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as file:
+        table = pa.ipc.open_file(file).read_all()
+    version = (table.schema.metadata or {}).get(VERSION_KEY, b"none").decode()
+    if version != str(VERSION):
+        cause = f"has shard format {version}, and this release reads format {VERSION}"
+        raise refusal(path, cause, "Upgrade histotailor.")
+    return table

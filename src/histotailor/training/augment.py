@@ -1,0 +1,51 @@
+"""Augmentation of whole batches, on the device."""
+
+import torch
+from kornia.geometry.transform import rotate
+from torch import Tensor
+
+from histotailor.stain.vahadane import concentrations
+from histotailor.training.settings import Augmentation
+
+
+def symmetries(count: int, device: torch.device) -> Tensor:
+    """Random symmetries of the square, bool [N, 3]: flip left to right, flip top to bottom, transpose."""
+    return torch.rand(count, 3, device=device) < 0.5
+
+
+def mirror(images: Tensor, symmetry: Tensor) -> Tensor:
+    """Applies symmetries [N, 3] to square images [N, ..., H, W], exactly."""
+    across, down, transpose = symmetry.T.reshape(3, -1, *[1] * (images.ndim - 1))
+    images = torch.where(across, images.flip(-1), images)
+    images = torch.where(down, images.flip(-2), images)
+    return torch.where(transpose, images.mT, images)
+
+
+def augment(tiles: Tensor, stains: Tensor, settings: Augmentation) -> Tensor:
+    """uint8 [N, 3, H, W] with stains [N, 3, 2] to images in [0, 1], each changed on its own."""
+    count, device = len(tiles), tiles.device
+
+    def uniform(low: float, high: float, *shape: int) -> Tensor:
+        return torch.empty(count, *shape, device=device).uniform_(low, high)
+
+    if settings.flips or settings.turns:
+        symmetry = symmetries(count, device)
+        if not settings.turns:
+            symmetry[:, 2] = False
+        if not settings.flips:  # an even number of reflections is a turn
+            symmetry[:, 0] = symmetry[:, 1] ^ symmetry[:, 2]
+        tiles = mirror(tiles, symmetry)
+    images = tiles / 255
+
+    with torch.autocast("cuda" if tiles.is_cuda else "cpu", enabled=False):
+        if settings.stain:
+            # Only the change in density is modelled, so what the two stains do not explain stays as it is.
+            gains = uniform(-settings.stain, settings.stain, 1, 2).expm1()
+            change = (stains * gains) @ concentrations(tiles, stains).flatten(2)
+            images = images * change.neg_().exp_().view(images.shape)
+        if settings.brightness:
+            images = images * uniform(1 - settings.brightness, 1 + settings.brightness, 1, 1, 1)
+        if any(settings.rotation):
+            padding = "reflection" if settings.corners == "mirror" else "zeros"
+            images = rotate(images, uniform(*settings.rotation), padding_mode=padding)
+    return images.clamp_(0, 1)

@@ -1,0 +1,59 @@
+"""Where tensors live, and the fastest settings that the hardware has."""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from histotailor.problems import refusal
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    precision: torch.dtype
+    workers: int
+
+    @classmethod
+    def choose(cls, name: str = "auto", workers: int = 1) -> Self:
+        if name == "auto":
+            name = "cuda" if torch.cuda.is_available() else "cpu"
+        device = torch.device(name)
+        torch.set_num_threads(workers)
+        if device.type != "cuda":
+            # Without these instructions bfloat16 is emulated, and slower than float32.
+            native = torch.cpu._is_avx512_bf16_supported()
+            return cls(device, torch.bfloat16 if native and name == "cpu" else torch.float32, workers)
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise refusal(
+                "local.yaml: device", f"torch finds no GPU '{name}'", "Check the driver, or use cpu."
+            )
+        torch.cuda.set_device(device.index or 0)
+        torch.backends.cudnn.benchmark = True
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return cls(device, torch.bfloat16 if native else torch.float16, workers)
+
+    def place(self, module: M) -> M:
+        return module.to(self.where).to(memory_format=torch.channels_last)
+
+    def send(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(self.where, non_blocking=True) if self.is_gpu else tensor.to(self.where)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(
+            "cuda" if self.is_gpu else "cpu", self.precision, self.precision != torch.float32
+        )
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.where.type == "cuda"
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.is_gpu:
+            torch.cuda.manual_seed(seed)

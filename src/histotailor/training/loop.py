@@ -1,0 +1,168 @@
+"""The one training loop.
+
+An epoch's plan and a step's randomness come from the seed and the position alone, so a run that
+resumes from a checkpoint ends with the weights of one that was never stopped.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from histotailor.problems import refusal
+from histotailor.store import seeded, whole
+from histotailor.terminal import track
+from histotailor.tiles.tiles import Tiles
+from histotailor.training.batches import batches
+from histotailor.training.device import Device
+from histotailor.training.settings import Recipe
+from histotailor.training.task import Plan, Task
+
+CHECKPOINT_SECONDS = 120
+WARM_UP = 0.15
+PLATEAU_EPOCHS = 5
+
+Metrics = dict[str, float]
+
+
+@dataclass
+class Progress:
+    step: int = 0  # within the epoch
+    totals: dict[str, Tensor] = field(default_factory=dict)  # of the epoch's metrics so far
+    history: list[Metrics] = field(default_factory=list)
+    best: dict[str, Tensor] | None = None
+
+    def epochs_since_best(self) -> int:
+        losses = [epoch["validation_loss"] for epoch in self.history]
+        return len(losses) - 1 - int(np.argmin(losses))
+
+
+def fit(
+    task: Task,
+    train: Tiles,
+    validation: Tiles | None,
+    recipe: Recipe,
+    seed: int,
+    device: Device,
+    checkpoint: Path | None = None,
+    log: Callable[[Metrics], None] = lambda metrics: None,
+) -> list[Metrics]:
+    """Trains `task` in place, and returns each epoch's metrics."""
+    device.place(task)
+    steps = math.ceil(
+        (recipe.samples or len(task.train().plan(train.index, seeded(seed)).rows)) / recipe.batch
+    )
+    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    optimizer = kind(task.parameters(), recipe.rate, weight_decay=recipe.weight_decay, fused=True)
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=PLATEAU_EPOCHS)
+    scaler = torch.amp.GradScaler(enabled=device.precision == torch.float16)
+    parts: dict[str, Any] = {"task": task, "optimizer": optimizer, "plateau": plateau, "scaler": scaler}
+    progress, saved_at = _restore(checkpoint, parts, device), time.monotonic()
+    stops_early = validation is not None and recipe.patience is not None
+
+    while (epoch := len(progress.history)) < recipe.epochs:
+        if stops_early and epoch and progress.epochs_since_best() == recipe.patience:
+            break
+        rng = seeded(seed, epoch)
+        seeds = rng.integers(1 << 62, size=steps).tolist()
+        plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
+        remaining = batches(train, plan.take(slice(progress.step * recipe.batch, None)), recipe.batch, device)
+        for batch in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step):
+            if recipe.schedule == "one_cycle":
+                done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
+                optimizer.param_groups[0]["lr"] = recipe.rate * _one_cycle(done)
+            device.seed(seeds[progress.step])
+            with device.autocast():
+                metrics = task(batch)
+            optimizer.zero_grad()
+            scaler.scale(metrics["loss"]).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            # Sums stay on the device, since reading one would make the host wait for it.
+            progress.totals = {
+                name: value.detach() + progress.totals.get(name, 0) for name, value in metrics.items()
+            }
+            progress.step += 1
+            if checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                _save(checkpoint, parts, progress)
+                saved_at = time.monotonic()
+
+        record = {"epoch": epoch + 1} | {
+            name: float(total) / steps for name, total in progress.totals.items()
+        }
+        if validation is not None:
+            scores = evaluate(task, validation, recipe, seed, device)
+            record |= {f"validation_{name}": value for name, value in scores.items()}
+        if not all(map(math.isfinite, record.values())):
+            if checkpoint:
+                checkpoint.unlink(missing_ok=True)
+            raise refusal("rate", f"the loss is not finite in epoch {epoch + 1}", "Lower the learning rate.")
+        if recipe.schedule == "plateau":
+            plateau.step(record.get("validation_loss", record["loss"]))
+        progress = Progress(history=[*progress.history, record], best=progress.best)
+        if stops_early and progress.epochs_since_best() == 0:
+            progress.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
+        log(record)
+
+    if progress.best:
+        task.load_state_dict(progress.best)
+    task.eval()
+    return progress.history
+
+
+@torch.no_grad()
+def evaluate(task: Task, tiles: Tiles, recipe: Recipe, seed: int, device: Device) -> Metrics:
+    """The task's mean metrics, on the same samples each time: one pass, but at most an epoch's worth."""
+    rng = seeded(seed, "validation")
+    plan = task.eval().plan(tiles.index, rng)
+    plan = plan.take(rng.permutation(len(plan.rows))[: recipe.samples])
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device.where))
+    with device.autocast():
+        for batch in batches(tiles, plan, recipe.batch, device):
+            for name, value in task(batch).items():
+                totals[name] += value * len(batch.targets)
+    return {name: float(total) / len(plan.rows) for name, total in totals.items()}
+
+
+def _epoch_plan(task: Task, tiles: Tiles, samples: int, rng: np.random.Generator) -> Plan:
+    """Shuffled passes, end to end, cut to length."""
+    passes: list[Plan] = []
+    length = 0
+    while length < samples:
+        plan = task.plan(tiles.index, rng)
+        if not len(plan.rows):
+            raise refusal(type(task).__name__, "has no tiles to train on")
+        passes.append(plan.take(rng.permutation(len(plan.rows))))
+        length += len(plan.rows)
+    return Plan(*map(np.concatenate, zip(*passes, strict=True))).take(slice(samples))
+
+
+def _one_cycle(done: float) -> float:
+    """The share of the rate once `done` of the training is: a linear rise, then half a cosine."""
+    return (
+        done / WARM_UP if done < WARM_UP else (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
+    )
+
+
+def _save(checkpoint: Path, parts: dict[str, Any], progress: Progress) -> None:
+    with whole(checkpoint) as draft:
+        torch.save(
+            {name: part.state_dict() for name, part in parts.items()} | {"progress": vars(progress)}, draft
+        )
+
+
+def _restore(checkpoint: Path | None, parts: dict[str, Any], device: Device) -> Progress:
+    if not checkpoint or not checkpoint.exists():
+        return Progress()
+    state = torch.load(checkpoint, map_location=device.where, weights_only=True)
+    for name, part in parts.items():
+        if state[name]:  # a scaler saved on other hardware may be empty
+            part.load_state_dict(state[name])
+    return Progress(**state["progress"])
