@@ -55,7 +55,7 @@ stages:
     do:
       cmd: histotailor stage finetune ${key}
       deps: ["data/pretrain/${key}", data/labelled, data/scan/code/finetune]
-      params: [seed, split.test, finetune, protocols, budgets]
+      params: [seed, finetune, protocols, budgets]
       outs: ["data/finetune/${key}"]
 
   evaluate:

@@ -58,7 +58,7 @@ finetune:
   schedule: one_cycle
   batch: 32
   epochs: 1
-  samples: 8192
+  samples: 3072
   patience: null
   augment:
     flips: true

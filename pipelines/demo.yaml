@@ -10,7 +10,7 @@ encoder:
   name: resnet18
   arguments: {channels: [32, 64, 96, 128]}
 pretrain: {rate: 0.002, epochs: 4, samples: 4096}
-finetune: {rate: 0.003, epochs: 1, samples: 8192}
+finetune: {rate: 0.003, epochs: 1, samples: 3072}
 ensemble:
   members: [contained, grid, stain]
 methods:

@@ -11,8 +11,10 @@ from histotailor.problems import refusal
 from histotailor.store import digest
 
 PACKAGE = "histotailor"
-# The schema imports every part's settings, and their values are dependencies in their own right.
-NOT_FOLLOWED = {f"{PACKAGE}.config", f"{PACKAGE}.terminal", f"{PACKAGE}.problems", __name__}
+# These change no result. The schema imports every part's settings, whose values are dependencies themselves.
+NOT_FOLLOWED = {
+    f"{PACKAGE}.{name}" for name in ("config", "problems", "terminal", "stages.layout", "stages.study")
+}
 
 
 def fingerprint(*modules: str) -> str:

@@ -29,11 +29,6 @@ def frame(rows: list[dict[str, Any]], defaults: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame([defaults | row for row in rows], columns=list(defaults)).astype(types)
 
 
-def base(listed: Path) -> Path:
-    """The folder that locations start from."""
-    return listed.parent if listed.is_file() else listed
-
-
 def list_slides(listed: Path) -> pd.DataFrame:
     if listed.is_dir():
         rows = [

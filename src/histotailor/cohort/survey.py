@@ -9,21 +9,11 @@ from joblib import Parallel, delayed
 
 from histotailor.cohort import listing
 from histotailor.cohort.files import Facts, inspect
+from histotailor.cohort.places import Places
 from histotailor.problems import InputError, Problems, refusal
 
 # Opening files waits on storage, not on the processor.
 THREADS = 8
-
-
-class Places(NamedTuple):
-    """Where cohort.slides and cohort.labels are on this machine."""
-
-    slides: Path | None
-    labels: Path | None
-
-    def locate(self, location: str, is_slide: bool) -> Path:
-        listed = self.slides if is_slide else self.labels
-        return listing.base(listed or Path()) / location
 
 
 @dataclass(frozen=True)

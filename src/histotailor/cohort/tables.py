@@ -57,6 +57,8 @@ def read_table(path: Path, required: tuple[str, ...], optional: tuple[str, ...])
             problems.block(where, "has more cells than the header", f"Quote a cell that holds '{separator}'.")
             continue
         row = dict(zip(names, cells, strict=False))
+        if any("\n" in row.get(name, "") for name in columns):
+            problems.block(where, "has a cell that runs over several lines", "Close the quote above it.")
         record: dict[str, object] = {name: row.get(name, "") for name in columns}
         if not row.get("path"):
             problems.block(where, "has no path", "Fill it in, or delete the row.")

@@ -25,7 +25,9 @@ def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
     nuclei, blood = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
     tumour = scatter(rng, depth_um(layout.epithelium) >= 4, 8)
     flat = scatter(rng, stroma, 22)
-    inflamed = noise(rng, coarse, 260) + rng.uniform(-0.8, 0.6)
+    # Lymphocytes gather where tumour cells are few, so that a count of nuclei does not give the class.
+    spared = (1 - 6 * _local_mean(layout.epithelium, LAYOUT_MPP)).clip(0)
+    inflamed = noise(rng, coarse, 200) + rng.uniform(-0.8, 0.4) + 2.5 * spared
     lymphocytes = scatter(rng, stroma & (rng.random(coarse) < 0.02 * inflamed), 6)
     red_cells = scatter(rng, stroma & (noise(rng, coarse, 16) > 1.7), 6)
     _stamp(rng, nuclei, tumour, across, (4.4, 3.2), 1.25, mpp)
@@ -40,9 +42,18 @@ def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
     haematoxylin = nuclei * (1 + 0.2 * grain) + 0.17 * cytoplasm + 0.02 * collagen
     eosin = (0.4 * cytoplasm + 0.42 * collagen + blood) * (1 - nuclei.clip(0, 1))
 
-    # Staining varies from slide to slide, and with the section's thickness within one.
-    gains = [rng.lognormal(0, 0.18) * np.exp(0.17 * noise(rng, shape, 420, mpp)) for _ in "HE"]
-    return np.stack([haematoxylin * gains[0], eosin * gains[1]], -1).clip(0).astype(np.float32)
+    # Staining varies from slide to slide and within one, by more than the patterns differ in it.
+    cover = _local_mean(stretch(~layout.air, shape), mpp) + 1e-3
+    amounts = []
+    for amount, usual in ((haematoxylin, 0.46), (eosin, 0.3)):
+        evened = (usual * cover / (_local_mean(amount, mpp) + 1e-4)).clip(0.72, 1.6)
+        amounts.append(amount * evened * rng.lognormal(0, 0.15) * np.exp(0.17 * noise(rng, shape, 420, mpp)))
+    return np.stack(amounts, -1).clip(0).astype(np.float32)
+
+
+def _local_mean(field: np.ndarray, mpp: float) -> np.ndarray:
+    coarse = ndimage.gaussian_filter(field[::4, ::4].astype(np.float32), 70 / (4 * mpp))
+    return stretch(coarse, field.shape).clip(0)
 
 
 def transmitted(amounts: np.ndarray, stains: np.ndarray) -> np.ndarray:

@@ -40,8 +40,7 @@ def run(study: Study, method: str) -> None:
     index = tiles.index.merge(pd.read_parquet(PATIENTS), on="source")
     tiles = tiles.having(index.assign(target=numbers(index.label, classes)))
     splits = pd.read_parquet(SPLITS)
-    if params.split.test != "rotate":
-        refuse_seen(layout.PRETRAIN / method, index.merge(splits[~splits.split.isin(LEARNING)], on="patient"))
+    refuse_seen(layout.PRETRAIN / method, index[index.role.isin(["test", "external"])])
 
     fitter, undersample = Fitter(study, method, tiles, len(classes)), _undersampling(study, classes)
     tables = []
@@ -119,7 +118,9 @@ class Fitter:
         """The file of the classifier's weights."""
         settings = self.study.params.finetune
         train, validation = (learning[learning.split == split] for split in LEARNING)
-        contents = self.tiles.having(learning).contents().drop(columns=["path", "patient", "site", "label"])
+        contents = (
+            self.tiles.having(learning).contents().drop(columns=["path", "patient", "site", "role", "label"])
+        )
         key = (self.identity, protocol, protocol == "finetune" and settings, self.classes, contents, seed)
 
         def build(folder: Path) -> None:

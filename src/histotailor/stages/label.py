@@ -55,7 +55,7 @@ def run(study: Study) -> None:
     report(problems)
 
     splits.folds(tiles, params.split, params.seed).to_parquet(SPLITS, index=False)
-    patients.drop(columns="role").to_parquet(PATIENTS, index=False)
+    patients.to_parquet(PATIENTS, index=False)
     separate_shards(study, files, layout.LABELLED / "stains")
     size_um = marks.size_um.median()
     one_scale = ((marks.size_um / size_um - 1).abs() <= SCALE_TOLERANCE).all()

@@ -1,5 +1,6 @@
 """From a method in params.yaml to its encoder, task and recipe."""
 
+from inspect import isabstract
 from typing import NamedTuple
 
 import torch
@@ -34,8 +35,10 @@ def resolve(params: Params, name: str) -> Pretraining:
     except InstantiationException as error:
         cause = f"{target} cannot be imported ({' '.join(str(error.__cause__ or error).split())})"
         raise refusal(f"{PARAMS}: methods.{name}.task", cause, "Correct _target_.") from None
-    if not (isinstance(task, type) and issubclass(task, Pretext)):
-        raise refusal(f"{PARAMS}: methods.{name}.task", f"{target} is not a subclass of {Pretext.__name__}")
+    if not (isinstance(task, type) and issubclass(task, Pretext)) or isabstract(task):
+        raise refusal(
+            f"{PARAMS}: methods.{name}.task", f"{target} is not a Pretext with a plan and a forward"
+        )
     return Pretraining(context, recipe, task, task.Options.parse(options, PARAMS, "methods", name, "task"))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from joblib import Parallel, delayed
 
-from histotailor.cohort.survey import Places, Survey
+from histotailor.cohort.places import Places
 from histotailor.stages import layout
 from histotailor.stages.study import Study
 from histotailor.store import Store
@@ -40,7 +40,7 @@ def build_shards(
     missing = [name for name in groups if not store.entry(keys[name]).exists()]
 
     if missing:
-        facts, where = Survey.load(layout.SURVEY).facts, places(study)
+        facts, where = pd.read_parquet(layout.SURVEY / "facts.parquet"), places(study)
         files = {
             file.source: where.locate(file.location, file.is_slide).absolute() for file in facts.itertuples()
         }
@@ -53,5 +53,7 @@ def build_shards(
 
         done = Parallel(processes, return_as="generator_unordered")(map(job, missing))
         list(track(done, "Cutting tiles", len(missing)))
-    console.print(f"Cut {len(missing)} of {len(groups)} shards; the rest were in the store.")
+    console.print(
+        f"Cut {len(missing)} of {len(groups)} shards ({len(groups) - len(missing)} were in the store)."
+    )
     return {name: store.entry(key) for name, key in keys.items()}

@@ -1,0 +1,60 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from histotailor.models.settings import EncoderSettings
+from histotailor.presets import write_preset
+from histotailor.pretext.base import Context
+from histotailor.slides import Slide, regions
+from histotailor.slides.settings import RegionSettings, TileSettings
+from histotailor.slides.tissue import Tissue
+from histotailor.stain.settings import StainSettings
+from histotailor.stain.vahadane import REFERENCE
+from histotailor.tiles import shard
+from histotailor.tiles.tiles import Tiles
+
+REPOSITORY = Path(__file__).parent.parent
+TINY = EncoderSettings(name="resnet10t", arguments={"channels": [8, 8, 16, 16], "stem_width": 8})
+CONTEXT = Context(TINY, 2, StainSettings())
+
+
+def error(a, b):
+    return np.abs(a.astype(float) - b).mean()
+
+
+def region_tiles(slides, folder, size_px=32, cells=2):
+    """The slides' regions, with each slide as a patient and Ruifrok's stains."""
+    tile, settings = TileSettings(size_um=128, size_px=size_px), RegionSettings(cells=cells)
+    files = [folder / f"{path.stem}.arrow" for path in slides]
+    for path, file in zip(slides, files, strict=True):
+        with Slide(path) as slide:
+            tissue = Tissue.of(slide)
+            corners = regions.choose(tissue, 128 * cells / slide.mpp, settings, np.random.default_rng(0))
+            rows = [
+                row for at in corners for row in regions.of_slide(slide, at, tissue.glass, tile, settings)
+            ]
+        shard.write_tiles(file, [{**row, "source": path.stem} for row in rows], shard.REGIONS)
+    tiles = Tiles.open(files)
+    stains = dict(zip(shard.STAIN_COLUMNS, REFERENCE.flatten().tolist(), strict=True))
+    return tiles.having(tiles.index.assign(patient=tiles.index.source, **stains))
+
+
+def make_study(folder, *overrides):
+    """A study folder with the demo preset, shrunk to seconds."""
+    folder.mkdir(exist_ok=True)
+    shutil.copytree(REPOSITORY / "pipelines", folder / "pipelines", dirs_exist_ok=True)
+    (folder / "params.yaml").write_text("{}")
+    (folder / "local.yaml").write_text("workers: 1\ndevice: cpu\n")
+    small = [
+        f"encoder={TINY.model_dump_json()}",
+        "tile={size_um: 128, size_px: 32}",
+        "pretrain={epochs: 1, samples: 64}",
+        "finetune={epochs: 1, samples: 64}",
+        "split={test: 0.3, folds: 2}",
+        "ensemble.members=null",
+        "~methods.contained",
+        "~methods.stain",
+    ]
+    write_preset("demo", [*small, *overrides], folder)
+    return folder

@@ -1,0 +1,143 @@
+"""A tiny study, through `dvc repro` itself. Each test changes its own copy of one finished run."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import REPOSITORY, make_study
+from ruamel.yaml import YAML
+
+AFTER_LABELS = {"label", "colour", "finetune@scratch", "finetune@grid", "evaluate"}
+
+
+def call(study, *command):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PYTHONPATH": "src", "DVC_SITE_CACHE_DIR": str(study.parent / "site")}
+    return subprocess.run(
+        command, cwd=study, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+
+
+def repro(study, *targets):
+    """The stages that ran besides `scan`, and what they printed."""
+    result = call(study, "dvc", "repro", *targets)
+    assert result.returncode == 0, result.stdout
+    return set(re.findall(r"Running stage '(.*)'", result.stdout)) - {"scan"}, result.stdout
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def change(study, key, value):
+    yaml = YAML()
+    section = document = yaml.load(study / "params.yaml")
+    *parents, last = key.split(".")
+    for parent in parents:
+        section = section[parent]
+    section[last] = value
+    yaml.dump(document, study / "params.yaml")
+
+
+@pytest.fixture(scope="module")
+def finished(phantom, tmp_path_factory):
+    study = make_study(
+        tmp_path_factory.mktemp("dvc") / "study", "cohort.slides=lab/slides", "cohort.labels=lab/annotations"
+    )
+    shutil.copytree(phantom, study / "lab")
+    (study / "lab/slides/synthetic-006.tif").rename(study / "lab/later.tif")
+    shutil.copytree(REPOSITORY / "src/histotailor", study / "src/histotailor")
+    for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "data/.gitignore"):
+        (study / name).parent.mkdir(exist_ok=True)
+        shutil.copy(REPOSITORY / name, study / name)
+    call(study, "git", "init")
+    assert "SYNTHETIC" in repro(study)[1]
+    return study
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "study")
+
+
+def test_an_unchanged_moved_or_unmounted_cohort_reruns_nothing(study):
+    assert repro(study)[0] == set()
+    (study / "lab").rename(study / "moved")
+    change(study, "cohort.slides", "moved/slides")
+    change(study, "cohort.labels", "moved/annotations")
+    assert repro(study)[0] == set()
+    shutil.rmtree(study / "moved")
+    ran, output = repro(study)
+    assert ran == set()
+    assert "not mounted" in output
+
+
+def test_a_changed_method_reruns_itself_and_what_follows(study):
+    change(study, "methods.grid.task.dropout", 0.5)
+    assert repro(study)[0] == {"pretrain@grid", "finetune@grid", "evaluate"}
+
+
+def test_a_changed_label_reruns_no_tiling_or_pretraining(study):
+    file = study / "lab/annotations/synthetic-000.geojson"
+    edit(file, re.search(r'"name": "[^"]*"', file.read_text())[0], '"name": "necrosis"')
+    ran, output = repro(study)
+    assert ran == AFTER_LABELS
+    assert "Cut 1 of 6 shards" in output
+    assert "class 'necrosis': unscorable" in output
+
+
+def test_a_new_slide_is_the_only_one_tiled(study):
+    (study / "lab/later.tif").rename(study / "lab/slides/new.tif")
+    assert "Cut 1 of 7 shards" in repro(study, "tile")[1]
+
+
+def test_changed_code_reruns_its_stage_past_the_store_and_a_comment_does_not(study):
+    tissue, grid = study / "src/histotailor/slides/regions.py", study / "src/histotailor/pretext/grid.py"
+    edit(tissue, "def choose(", "# A remark.\ndef choose(")
+    edit(grid, "class Grid(", "UNUSED = 1\n\n\nclass Grid(")
+    ran, output = repro(study)
+    assert ran == {"pretrain@grid"}  # its weights come out the same, so nothing follows
+    assert "epoch 1" in output
+    edit(tissue, "def choose(", "UNUSED = 1\ndef choose(")
+    assert "Cut 6 of 6 shards" in repro(study, "tile")[1]
+
+
+def test_a_run_from_scratch_gives_the_same_results(finished, study):
+    for folder in ("data", ".store", ".dvc/cache"):
+        shutil.rmtree(study / folder)
+    (study / "dvc.lock").unlink()
+    assert repro(study)[0] > AFTER_LABELS
+    for name in ("scores.csv", "predictions.parquet", "splits.csv"):
+        assert (study / "data/results" / name).read_bytes() == (finished / "data/results" / name).read_bytes()
+
+
+def test_metrics_and_plots_show_and_git_gets_no_slide_name(study):
+    assert "synthetic_test_f1.ensemble" in call(study, "dvc", "metrics", "show").stdout
+    plots = call(study, "dvc", "plots", "show")
+    assert plots.returncode == 0 and "WARNING" not in plots.stdout
+    assert "validation_loss" in (study / "dvc_plots/index.html").read_text()
+    found = call(study, "git", "grep", "--untracked", "-l", "synthetic-00", "--", ".", ":!lab")
+    assert (found.returncode, found.stdout) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("cohort.slides", "pipelines", "cohort.slides: there are no slides in"),
+        ("cohort.classes", ["solid", "acinar"], ".geojson: unknown class"),
+        ("split.folds", 9, "split.folds: too few patients"),
+        ("tile.size", 9, "params.yaml: tile: unknown parameter 'size'"),
+    ],
+)
+def test_bad_input_gets_a_message_and_loses_no_result(study, key, value, message):
+    change(study, key, value)
+    result = call(study, "dvc", "repro")
+    assert result.returncode != 0
+    assert message in result.stdout
+    assert "Traceback" not in result.stdout
+    assert (study / "data/results/scores.csv").exists()

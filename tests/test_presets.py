@@ -1,0 +1,117 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import REPOSITORY
+
+from histotailor.config import Params, read_yaml
+from histotailor.presets import write_preset
+from histotailor.problems import InputError
+from histotailor.stages.methods import check
+
+PRESETS = sorted(path.stem for path in (REPOSITORY / "pipelines").glob("*.yaml"))
+
+
+@pytest.fixture
+def study(tmp_path):
+    shutil.copytree(REPOSITORY / "pipelines", tmp_path / "pipelines")
+    shutil.copy(REPOSITORY / "params.yaml", tmp_path)
+    return tmp_path
+
+
+def params(study):
+    return Params.parse(read_yaml(study / "params.yaml"), "params.yaml")
+
+
+def comments(study):
+    return {line.partition("#")[2] for line in (study / "params.yaml").read_text().splitlines()}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_keeps_the_comments_and_the_users_cohort(study, name):
+    before = comments(study)
+    write_preset("demo", ["cohort.slides=/my slides: #1", "cohort.mpp=0.5", "seed=7"], study)
+    cohort = params(study).cohort
+    assert (cohort.slides, cohort.mpp) == ("/my slides: #1", 0.5)
+    write_preset(name, [], study)
+    assert (params(study).cohort, params(study).seed) == (cohort, 0)
+    assert comments(study) >= before
+    check(params(study))
+
+
+def test_own_labels_replace_the_built_in_cohort_whole(study):
+    write_preset("demo", ["cohort.slides=data/phantom/slides.csv"], study)
+    write_preset("laptop", ["cohort.labels=tiles.csv"], study)
+    assert params(study).cohort.slides is None
+
+
+def test_the_lung_preset_has_the_papers_settings(study):
+    write_preset("lung", [], study)
+    lung = params(study)
+    assert (lung.tile.size_um, lung.tile.size_px, lung.regions.cells, lung.split.test) == (
+        512,
+        224,
+        4,
+        "rotate",
+    )
+    for recipe, batch in ((lung.pretrain, 32), (lung.finetune, 16)):
+        assert (recipe.optimizer, recipe.rate, recipe.weight_decay, recipe.batch) == (
+            "adam",
+            1e-4,
+            1e-4,
+            batch,
+        )
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("tile.size_pix=64", "tile: unknown parameter 'size_pix'. Did you mean 'size_px'"),
+        ("methods.grid.pretrain.epoch=1", "methods.grid.pretrain: unknown parameter 'epoch'"),
+        ("budgets=[0.5]", "budgets.0: a budget is"),
+        ("split.test=25", "split.test: give a share"),
+        ("methods.a;b={}", "cannot name a method"),
+        ("~methods.grid", "ensemble.members names 'grid'"),
+        ("seed", "neither KEY=VALUE"),
+    ],
+)
+def test_a_bad_override_is_named_and_changes_nothing(study, override, message):
+    before = (study / "params.yaml").read_text()
+    with pytest.raises(InputError, match=message):
+        write_preset("demo", [override], study)
+    assert (study / "params.yaml").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("methods.grid.task.miror=false", "methods.grid.task: unknown parameter 'miror'"),
+        ("methods.grid.task._target_=histotailor.pretext.grid.Gird", "Gird cannot be imported"),
+        ("methods.grid.task._target_=histotailor.pretext.stacked.StackedViews", "StackedViews is not"),
+        ("encoder.name=resnet19", "encoder 'resnet19': cannot be built"),
+    ],
+)
+def test_a_method_that_cannot_be_built_is_named(study, override, message):
+    write_preset("demo", [override], study)
+    with pytest.raises(InputError, match=message):
+        check(params(study))
+
+
+def test_scan_and_evaluate_do_not_import_torch():
+    code = (
+        "import sys, histotailor.stages.scan, histotailor.stages.evaluate; sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_parameter_is_documented():
+    def keys(values):
+        for key, value in values.items():
+            yield key
+            if isinstance(value, dict) and key != "methods":
+                yield from keys(value)
+
+    page = (REPOSITORY / "docs/parameters.md").read_text()
+    defaults = Params(methods={"scratch": {}}).model_dump()
+    assert [key for key in keys(defaults) if f"{key}`" not in page and f"`{key}." not in page] == []

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from helpers import CONTEXT, TINY, region_tiles
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histotailor.models.encoder import Encoder
+from histotailor.pretext.contained import Contained, other_regions
+from histotailor.pretext.grid import Grid
+from histotailor.pretext.stain import Stain
+from histotailor.stain.vahadane import REFERENCE
+from histotailor.training.augment import augment, mirror, symmetries
+from histotailor.training.settings import Augmentation
+from histotailor.training.task import Batch
+
+EVERYTHING = Augmentation(flips=True, turns=True, rotation=(-45, 45), brightness=0.5, stain=0.3)
+
+
+@pytest.fixture(scope="module")
+def index(phantom, tmp_path_factory):
+    return region_tiles(sorted(phantom.glob("slides/*"))[:3], tmp_path_factory.mktemp("tiles")).index
+
+
+def test_contained_targets_say_what_the_positions_do(index):
+    rows, targets = Contained(CONTEXT).plan(index, np.random.default_rng(0))
+    assert np.bincount(targets).min() > len(targets) / 8
+    for (first, second), target in zip(rows, targets, strict=True):
+        tile, region = (index.iloc[row] for row in ((second, first) if target // 2 else (first, second)))
+        assert tile.cell >= 0 > region.cell
+        assert tile.patient == region.patient
+        assert tile.stained >= 0.1
+        assert (0 <= tile.x - region.x < 200 and 0 <= tile.y - region.y < 200) == target % 2
+
+
+@given(st.lists(st.integers(0, 11), max_size=40), st.integers(0, 99))
+def test_a_negative_is_another_region_and_of_the_same_patient_if_there_is_one(regions, seed):
+    regions = np.array(regions, int)
+    others = other_regions(regions % 3, regions, np.random.default_rng(seed))
+    for own, other in zip(regions, others, strict=True):
+        siblings = set(regions[regions % 3 == own % 3]) - {own}
+        assert other in (siblings or set(regions) - {own} or {own})
+
+
+def test_grid_targets_say_what_the_positions_do(index):
+    rows, targets = Grid(CONTEXT).plan(index, np.random.default_rng(0))
+    offsets = index[["x", "y"]].to_numpy()[rows[:, 0]] - index[["x", "y"]].to_numpy()[rows[:, 1]]
+    assert (targets == (offsets > 50) @ [1, 2]).all()
+
+
+@pytest.mark.parametrize("cells", [2, 3, 4])
+def test_a_mirrored_tile_is_in_the_mirrored_cell(cells):
+    torch.manual_seed(0)
+    regions, targets = torch.rand(64, cells * 2, cells * 2), torch.randint(cells**2, (64,))
+
+    def cut(images, numbers):
+        blocks = images.unfold(1, 2, 2).unfold(2, 2, 2).flatten(1, 2)
+        return blocks[torch.arange(64), numbers]
+
+    symmetry = symmetries(64, regions.device)
+    moved = Grid(CONTEXT._replace(cells=cells)).mirrored(targets, symmetry)
+    assert torch.equal(cut(mirror(regions, symmetry), moved), mirror(cut(regions, targets), symmetry))
+
+
+@pytest.mark.parametrize(("flips", "turns", "count"), [(0, 0, 1), (1, 0, 4), (0, 1, 4), (1, 1, 8)])
+def test_flips_and_turns_reach_their_symmetries(flips, turns, count):
+    torch.manual_seed(0)
+    tile = torch.arange(12, dtype=torch.uint8).view(1, 3, 2, 2)
+    images = augment(tile.expand(200, -1, -1, -1), REFERENCE, Augmentation(flips=flips, turns=turns)).unique(
+        dim=0
+    )
+    assert len(images) == count
+    if turns:
+        assert any(torch.equal(image, tile[0].rot90(1, (1, 2)) / 255) for image in images)
+
+
+@pytest.mark.parametrize(("corners", "level"), [("mirror", 1), ("black", 0)])
+def test_rotation_fills_the_corners_as_asked(corners, level):
+    white = torch.full((1, 3, 32, 32), 255, dtype=torch.uint8)
+    assert augment(white, REFERENCE, Augmentation(rotation=(45, 45), corners=corners))[
+        0, 0, 0, 0
+    ] == pytest.approx(level)
+
+
+def test_stain_jitter_changes_tissue_and_leaves_glass():
+    torch.manual_seed(0)
+    tiles = torch.full((16, 3, 8, 8), 250, dtype=torch.uint8)
+    tiles[:, :, :4] = (250 * torch.exp(-REFERENCE.sum(1) / 2)).to(torch.uint8)[:, None, None]
+    change = augment(tiles, REFERENCE.expand(16, 3, 2), Augmentation(stain=0.3)) - tiles / 255
+    assert change[:, :, 4:].abs().max() == 0
+    assert change[:, 1, 0, 0].min() < -0.02 < 0.02 < change[:, 1, 0, 0].max()
+
+
+def test_a_saved_stacked_encoder_equals_the_original_on_a_repeated_tile(tmp_path):
+    stacked, images = Encoder(TINY, views=2).eval(), torch.rand(2, 3, 32, 32)
+    stacked.save(tmp_path)
+    torch.testing.assert_close(Encoder.load(tmp_path).eval()(images), stacked(images.repeat(1, 2, 1, 1)))
+
+
+@pytest.mark.parametrize("kind", [Contained, Grid, Stain])
+@pytest.mark.parametrize("device", ["cpu", "meta", "cuda"])
+def test_each_task_reaches_every_weight_of_its_encoder(kind, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    task = kind(CONTEXT, **({} if kind is Stain else {"augment": EVERYTHING})).to(device)
+    images = torch.randint(256, (4, kind.views, 3, 56, 56), dtype=torch.uint8)
+    batch = Batch(
+        *(part.to(device) for part in (images, REFERENCE.expand(4, kind.views, 3, 2), torch.arange(4)))
+    )
+    task(batch)["loss"].backward()
+    assert all(weight.grad.device.type == device for weight in task.encoder.parameters())
