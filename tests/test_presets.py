@@ -25,7 +25,9 @@ def params(study):
 
 
 def comments(study):
-    return {line.partition("#")[2] for line in (study / "params.yaml").read_text().splitlines()}
+    return {
+        line.rpartition("# ")[2] for line in (study / "params.yaml").read_text().splitlines() if "# " in line
+    }
 
 
 @pytest.mark.parametrize("name", PRESETS)

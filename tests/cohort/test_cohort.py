@@ -103,7 +103,7 @@ def test_a_label_table_names_slides_in_any_usual_way(lab):
     ("rows", "message"),
     [
         (["synthetic-000,a,,"], "line 2: labels a slide but lacks x or y"),
-        (["other/synthetic-000.tif,a,0,0"], "neither a tile image nor a slide"),
+        (["synthetic-999.svs,a,0,0"], "neither a tile image nor a slide"),
         (["synthetic-000,a,5000,0"], "outside slides/synthetic-000.tif"),
         (["synthetic-000,a,0,0", "synthetic-000,b,0,0"], "already has another label"),
         (["synthetic-000,a,0,0", "synthetic-000,b,9,9"], "split.folds: too few patients: 1"),

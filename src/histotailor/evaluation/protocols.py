@@ -3,6 +3,7 @@
 The tiles' index has a `target` column, the number of each tile's class.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,8 +64,9 @@ def finetune(
 
 
 def embed(encoder: Encoder, tiles: Tiles, device: Device) -> np.ndarray:
+    """Features in float32: standardising them would magnify the rounding of mixed precision."""
     device.place(encoder).eval()
-    return infer(lambda batch: encoder(batch / 255), tiles, device)
+    return infer(lambda batch: encoder(batch / 255), tiles, replace(device, precision=torch.float32))
 
 
 @torch.no_grad()

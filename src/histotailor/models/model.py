@@ -20,7 +20,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Images in [0, 1] to float32 logits [N, classes]."""
         features = self.dropout(self.encoder(images)).float()
-        # The head stays in float32: one fitted on standardised features has large terms that cancel.
+        # Not a matrix product, which autocast would round to a few digits.
         return (features[:, None] * self.head.weight).sum(2) + self.head.bias
 
     def probabilities(self, tiles: Tensor, views: int) -> Tensor:

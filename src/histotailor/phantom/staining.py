@@ -8,6 +8,7 @@ from histotailor.phantom.fields import LAYOUT_MPP, depth_um, noise, scatter, str
 from histotailor.phantom.patterns import Layout
 
 GLASS = 252
+SATURATION = 2.2  # tissue binds only so much stain, so even lymphocytes are not black
 
 
 def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
@@ -48,7 +49,7 @@ def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
     for amount, usual in ((haematoxylin, 0.46), (eosin, 0.3)):
         evened = (usual * cover / (_local_mean(amount, mpp) + 1e-4)).clip(0.72, 1.6)
         amounts.append(amount * evened * rng.lognormal(0, 0.15) * np.exp(0.17 * noise(rng, shape, 420, mpp)))
-    return np.stack(amounts, -1).clip(0).astype(np.float32)
+    return (SATURATION * np.tanh(np.stack(amounts, -1).clip(0) / SATURATION)).astype(np.float32)
 
 
 def _local_mean(field: np.ndarray, mpp: float) -> np.ndarray:
