@@ -6,7 +6,7 @@ import pytest
 from helpers import REPOSITORY
 
 from histotailor.config import Params, read_yaml
-from histotailor.presets import write_preset
+from histotailor.presets import preset, write_preset
 from histotailor.problems import InputError
 from histotailor.stages.methods import check
 
@@ -40,6 +40,17 @@ def test_a_preset_keeps_the_comments_and_the_users_cohort(study, name):
     assert (params(study).cohort, params(study).seed) == (cohort, 0)
     assert comments(study) >= before
     check(params(study))
+
+
+def test_a_comment_above_any_line_outlives_every_preset(study):
+    lines = (study / "params.yaml").read_text().splitlines()
+    (study / "params.yaml").write_text("".join(f"# note {n}\n{line}\n" for n, line in enumerate(lines)))
+    before = comments(study)
+    for name in ("lung", "laptop", "demo", "lung"):
+        write_preset(name, [], study)
+        assert comments(study) == before
+        assert (study / "params.yaml").read_text().count("# note") == len(lines)
+        assert params(study) == Params.model_validate(preset(name, study) | {"cohort": params(study).cohort})
 
 
 def test_own_labels_replace_the_built_in_cohort_whole(study):

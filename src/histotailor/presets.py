@@ -6,11 +6,11 @@ from typing import Any
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from histotailor.cohort.settings import CohortSettings
 from histotailor.config import PARAMS, PHANTOM, Params, read_yaml
 from histotailor.problems import refusal
+from histotailor.rewrite import rewritten
 from histotailor.store import whole
 
 PATHS = ("cohort.slides", "cohort.labels")
@@ -28,18 +28,11 @@ def write_preset(name: str, overrides: list[str], study: Path = Path()) -> None:
         _apply(values, override)
     params = Params.parse(values, f"preset {name}")
 
-    yaml = YAML()
-    yaml.width = 200
-    yaml.representer.add_representer(
-        type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    document = yaml.load(path) or CommentedMap()
-    methods = {
-        key: method.model_dump(mode="json", exclude_defaults=True) for key, method in params.methods.items()
-    }
-    _update(document, params.model_dump(mode="json") | {"methods": methods})
+    values = params.model_dump(mode="json")
+    for key, method in values["methods"].items():
+        values["methods"][key] = {part: value for part, value in method.items() if value}
     with whole(path) as draft:
-        yaml.dump(document, draft)
+        draft.write_text(rewritten(path, values), encoding="utf-8")
 
 
 def preset(name: str, study: Path = Path()) -> dict[str, Any]:
@@ -73,21 +66,3 @@ def _apply(values: dict[str, Any], override: str) -> None:
             values[last] = YAML(typ="safe").load(text)
         except YAMLError:
             raise refusal(override, "has a value that is not valid YAML", "Write a list as [a,b].") from None
-
-
-def _update(document: CommentedMap, values: dict[str, Any]) -> None:
-    """Changes values in place, because comments belong to the mappings that hold them."""
-    for key in [key for key in document if key not in values]:
-        del document[key]
-    for key, value in values.items():
-        if isinstance(value, dict):
-            if not isinstance(document.get(key), CommentedMap) or not document[key]:
-                document[key] = CommentedMap()
-            _update(document[key], value)
-            if not value:
-                document[key].fa.set_flow_style()
-        elif key not in document or document[key] != value:
-            if isinstance(value, list):
-                value = CommentedSeq(value)
-                value.fa.set_flow_style()
-            document[key] = value

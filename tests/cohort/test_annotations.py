@@ -26,7 +26,17 @@ def test_holes_stay_crossings_are_mended_and_the_rest_is_counted(tmp_path):
     assert "2 of 4 objects" in str(problems[0])
 
 
-@pytest.mark.parametrize("text", ["", "{}", "[1]", "7", '{"features": [{"properties": {}}]}', "[" * 100_000])
+def test_a_class_with_no_name_is_no_label(tmp_path):
+    (tmp_path / "a.geojson").write_text(json.dumps([feature(shapely.box(0, 0, 9, 9), name=None)]))
+    assert read_annotations(tmp_path / "a.geojson", Problems()) == []
+
+
+ENDLESS = json.dumps([feature(shapely.box(0, 0, 9, 9))]).replace("9.0", "1e999")
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{}", "[1]", "7", '{"features": [{"properties": {}}]}', "[" * 100_000, ENDLESS]
+)
 def test_a_broken_file_is_named(tmp_path, text):
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(InputError, match=r"a\.geojson: cannot be read"):

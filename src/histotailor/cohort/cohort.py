@@ -1,5 +1,6 @@
 """The cohort: each file's patient and pixel size, each patient's role, and the labels under one spelling."""
 
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import PurePosixPath
@@ -136,6 +137,8 @@ def _labels(
             near = get_close_matches(row.label, classes, n=1)
             fix = f"Correct it{f' (to {near[0]!r}?)' if near else ''}, or add it to cohort.classes."
             problems.block(row.where, f"unknown class '{row.label}'", fix)
+        if re.search(r"[\x00-\x1f\x7f]", row.label):
+            problems.block(row.where, f"the class {row.label!r} holds a control character", "Type it again.")
         if row.label == "macro":
             problems.block(row.where, "'macro' names the mean over classes", "Rename the class.")
 

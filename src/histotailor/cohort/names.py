@@ -8,7 +8,7 @@ import pandas as pd
 
 
 def caseless(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def plain(name: str) -> str:

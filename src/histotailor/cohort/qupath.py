@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import shapely
 from shapely.errors import ShapelyError
 
@@ -51,10 +52,12 @@ def _annotation(feature: dict[str, Any]) -> Annotation | None:
     kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
     label = properties.get("classification") or ""
     if isinstance(label, dict):
-        label = label["name"] if "name" in label else ": ".join(label["names"])
-    label = str(label).strip()
+        label = label.get("name") or ": ".join(label.get("names") or ())
+    label = " ".join(str(label).split())
     if not feature["geometry"] or not label or kind in DETECTIONS:
         return None
     outline = shapely.geometry.shape(feature["geometry"])
+    if not np.isfinite(shapely.get_coordinates(outline)).all():
+        raise ValueError(f"an outline of '{label}' has a coordinate that is not finite")
     outline = shapely.make_valid(outline, method="structure", keep_collapsed=False)
     return Annotation(label, outline) if outline.area else None

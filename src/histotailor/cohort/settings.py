@@ -1,3 +1,4 @@
+import re
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -28,9 +29,10 @@ class SplitSettings(Settings):
     @field_validator("test", mode="before")
     @classmethod
     def _share(cls, test: object) -> object:
-        if test != "rotate" and not (isinstance(test, int | float) and 0 <= test < 1):
+        text = str(test).strip().lower()
+        if not re.fullmatch(r"rotate|0|0?\.\d+", text):
             raise ValueError("give a share of patients from 0 to under 1, such as 0.25, or 'rotate'")
-        return test
+        return text
 
     @model_validator(mode="after")
     def _room_to_rotate(self) -> Self:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 50
 NUMBERS = ("x", "y", "mpp")
+MISSING = ("", "na", "n/a", "nan", "#n/a")  # in a column of numbers; an id may well be NA
 SAVE_AS = "Save the table as CSV UTF-8."
 
 
@@ -94,12 +95,12 @@ def _find_header(path: Path, text: str, required: tuple[str, ...]) -> tuple[str,
 
 
 def _number(where: str, column: str, text: str) -> float:
-    if not text:
+    if text.lower() in MISSING:
         return math.nan
     if column != "mpp" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
         raise refusal(where, f"{column} '{text}' may be thousands or a fraction", "Write whole pixels.")
     try:
-        value = float(text.replace(",", "."))
+        value = float(re.sub(r"\s(?=\d{3}\b)", "", text).replace(",", "."))
     except ValueError:
         value = math.nan
     if not math.isfinite(value) or value < 0 or (column == "mpp" and value == 0):
