@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
-export SET
+export SET NAME
 
-.PHONY: demo install preset test lint
+.PHONY: demo install preset compare test lint
 
 demo: install
 	"$(BIN)/dvc" repro
@@ -14,12 +14,15 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv "$(VENV)"
-	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev,transformers]"
 	touch $@
 
 # xargs splits SET as a shell would, quotes included, but runs and expands nothing in it.
 preset: install
 	@printf '%s' "$$SET" | xargs histotailor preset "$(P)"
+
+compare: install
+	@histotailor compare "$$NAME"
 
 lint: install
 	ruff check . && ruff format --check . && mypy && lint-imports

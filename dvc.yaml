@@ -19,21 +19,22 @@ stages:
   colour:
     cmd: histotailor stage finetune colour
     deps: [data/labelled, data/scan/code/finetune]
-    params: [seed, budgets, finetune.undersample]
+    params: [seed, budgets, sampling]
     outs: [data/finetune/colour]
 
+  # A set that no method needs has no sources, and stays empty.
   tile:
-    foreach: [regions]
+    foreach: [regions, zooms, patches]
     do:
-      cmd: histotailor stage tile
-      deps: [data/scan/sources.parquet, data/scan/code/tile]
+      cmd: histotailor stage tile ${item}
+      deps: ["data/scan/sources/${item}.parquet", data/scan/code/tile]
       params: [seed, tile, "${item}"]
       outs: ["data/tiles/${item}"]
 
   stain:
-    foreach: [regions]
+    foreach: [regions, zooms, patches]
     do:
-      cmd: histotailor stage stain
+      cmd: histotailor stage stain ${item}
       deps: ["data/tiles/${item}/shards", data/scan/code/stain]
       params: [stain]
       outs: ["data/stains/${item}"]
@@ -42,27 +43,62 @@ stages:
     foreach: ${methods}
     do:
       cmd: histotailor stage pretrain ${key}
-      deps:
-        - data/tiles/regions/shards
-        - data/stains/regions
-        - data/scan/pool.parquet
-        - data/scan/code/pretrain-${key}
-      params: [seed, regions.cells, stain, encoder, pretrain, "methods.${key}"]
+      deps: [data/tiles, data/stains, data/scan/pool.parquet, "data/scan/code/pretrain-${key}"]
+      params: [seed, tile.size_px, regions.cells, zooms.fields_um, stain, encoder, pretrain, "methods.${key}"]
       outs: ["data/pretrain/${key}"]
 
   finetune:
     foreach: ${methods}
     do:
       cmd: histotailor stage finetune ${key}
-      deps: ["data/pretrain/${key}", data/labelled, data/scan/code/finetune]
-      params: [seed, finetune, protocols, budgets]
+      deps:
+        - data/pretrain/${key}
+        - data/labelled
+        - data/tiles/patches/shards
+        - data/scan/pool.parquet
+        - data/scan/code/finetune
+      params: [seed, finetune, cluster, protocols, budgets, sampling, "methods.${key}"]
       outs: ["data/finetune/${key}"]
 
   evaluate:
     cmd: histotailor stage evaluate
-    deps: [data/finetune, data/pretrain, data/labelled, data/scan/code/evaluate]
-    params: [methods, protocols, ensemble]
-    outs: [data/results, data/models]
+    deps: [data/finetune, data/pretrain, data/labelled, data/scan/groups.parquet, data/scan/code/evaluate]
+    params: [methods, encoder, ensemble, headline]
+    outs:
+      - data/results/scores.csv
+      - data/results/predictions.parquet
+      - data/results/splits.csv
+      - data/results/statistics
+      - data/results/plots
+      - data/models
+
+  report:
+    cmd: histotailor stage report
+    deps:
+      - data/results/scores.csv
+      - data/results/predictions.parquet
+      - data/results/splits.csv
+      - data/results/statistics
+      - data/labelled
+      - data/stains
+      - data/pretrain
+      - data/scan/cohort.csv
+      - data/scan/code/report
+    params:
+      [seed, cohort.external_sites, split, tile, label, stain, encoder, pretrain, finetune, cluster,
+       protocols, budgets, sampling, ensemble, methods]
+    outs: [data/results/report.html, data/results/figures]
+
+  # The only metrics, for one method. `make compare` runs this stage alone, once for each.
+  summary:
+    cmd: histotailor stage summary
+    deps:
+      - data/results/scores.csv
+      - data/results/predictions.parquet
+      - data/results/statistics
+      - data/scan/code/summary
+    params: [summary]
+    outs: [data/summary]
     metrics:
       - data/metrics.json:
           cache: false
@@ -72,12 +108,12 @@ plots:
       template: bar_horizontal
       x: f1
       y: model
-      title: Macro F1, mean over folds
-  - data/results/plots/confusion.csv:
+      title: F1, mean over folds
+  - data/summary/confusion.csv:
       template: confusion_normalized
       x: predicted
       y: label
-      title: The ensemble at the largest budget, all folds
+      title: The method of `summary`, all folds
   - data/results/plots/pretraining:
       x: epoch
       y: [loss, validation_loss]

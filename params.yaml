@@ -10,6 +10,7 @@ cohort:
   external_sites: []               # kept for an external test
 
 phantom:                           # the built-in synthetic cohort, drawn if cohort.slides is in data/phantom
+  organ: lung                      # or prostate
   patients: 24
   size_um: 2560
   seed: 0
@@ -22,14 +23,24 @@ tile:
   size_um: 256.0
   size_px: 64
 
-regions:                           # what pretraining sees
+regions:                           # what most pretext tasks see
   cells: 2                         # a region is cells × cells tiles
   min_tissue: 0.2
   max_per_slide: null
   lossless: false
 
+zooms:                             # concentric views, for magnification and jigmag
+  per_slide: 500
+  fields_um: [128.0, 512.0, 2048.0, 4096.0]
+  lossless: false
+
+patches:                           # random tiles, for the autoencoders and the cluster protocol
+  per_slide: 500
+  lossless: false
+
 label:
   min_share: 0.5                   # of a tile, for its class to cover
+  centres: null                    # tiles per class and slide, labelled by their centres; null: the grid
 
 stain:
   sparsity: 0.01
@@ -40,6 +51,14 @@ encoder:                           # for the methods that name none
   pretrained: false
   arguments:
     channels: [32, 64, 96, 128]
+  library: timm
+  checkpoint: null
+  pooling: null
+  mean: null
+  std: null
+  size_px: null
+  mpp: null
+  stain: he
 
 pretrain:
   optimizer: adamw
@@ -67,14 +86,35 @@ finetune:
     corners: mirror
     brightness: 0
     stain: 0.3
+    contrast: 0.0
+    saturation: 0.0
+    hue: 0.0
+    crop: 1.0
+    grey: 0.0
+    blur: 0.0
   dropout: 0.2
   label_smoothing: 0.1
   balanced: true
   test_views: 2
-  undersample: {}
 
-protocols: [finetune]              # finetune, linear
+cluster:
+  count: 50
+  empty: null
+
+protocols: [finetune]              # finetune, linear, cluster
 budgets: [100%]                    # shares (50%) or counts (100) of labels
+
+sampling:
+  ratio: {}
+  undersample: {}
+  test_tiles: null
+
+headline: macro                    # or a class: whose F1 decides the verdict
+
+summary:                           # the row of `dvc exp show`
+  method: ensemble
+  protocol: null
+  budget: null
 
 ensemble:
   members: [contained, grid, stain] # null: every method

@@ -12,7 +12,7 @@ import typer
 from scipy import stats
 from torch.nn.functional import l1_loss, pad, unfold
 
-from histotailor.stages import layout
+from histotailor.stages import layout, tasks
 from histotailor.stages.methods import resolve
 from histotailor.stages.study import Study
 from histotailor.store import seeded
@@ -65,7 +65,7 @@ def interval(values):
 def main(samples: int = 32768, stain_samples: int = 16384) -> None:
     study = Study.open()
     seed, device = study.params.seed, Device.choose(study.local.device, study.workers)
-    tiles = Tiles.open(layout.shards(layout.TILES), layout.STAINS)
+    tiles = Tiles.open(layout.shards(layout.TILES / "regions"), layout.STAINS / "regions")
     pool = pd.read_parquet(layout.POOL)
     train = tiles.having(tiles.index.merge(pool, on="source"))
     others = tiles.index[~tiles.index.source.isin(pool.source)]
@@ -73,8 +73,8 @@ def main(samples: int = 32768, stain_samples: int = 16384) -> None:
     print(f"{len(train)} images to train on. Means ± 95% intervals over {len(unseen)} unseen slides.")
 
     def trained(method, count, wrap=lambda kind: kind):
-        context, recipe, kind, options = resolve(study.params, method)
-        recipe = recipe.model_copy(update={"epochs": 1, "samples": count})
+        context, (kind, options) = tasks.context(study, method), tasks.task_of(study.params, method)
+        recipe = resolve(study.params, method).pretrain.model_copy(update={"epochs": 1, "samples": count})
         device.seed(seed)
         task, start = wrap(kind)(context, **options.model_dump()), time.perf_counter()
         fit(task, train, None, recipe, seed, device)

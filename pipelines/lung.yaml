@@ -1,11 +1,12 @@
 # Ding et al. 2023, as published. docs/methods.md lists what still differs.
 defaults:
-  - methods: [scratch, imagenet, contained, grid, stain]
+  - methods: [scratch, imagenet, magnification, jigmag, byol, simsiam, contained, grid, stain]
   - _self_
 
 split: {test: rotate, folds: 5}
 tile: {size_um: 512, size_px: 224}
 regions: {cells: 4, min_tissue: 0.2}
+zooms: {fields_um: [128, 512, 2048, 4096], per_slide: 510}
 stain: {sparsity: 0.01, white_percentile: 90}
 encoder: {name: resnet18}
 pretrain: &training
@@ -24,11 +25,20 @@ finetune:
   label_smoothing: 0
   balanced: false
   test_views: 1
+sampling:
   undersample: {non-tumour: lepidic}
 budgets: [100%, 50%]
 ensemble:
   members: [contained, grid, stain]
 methods:
+  magnification:
+    task: {mirror: false}
+  jigmag:
+    task: {mirror: false}
+  byol:
+    pretrain: &siamese {optimizer: sgd, rate: 0.005, batch: 128}
+  simsiam:
+    pretrain: *siamese
   contained:
     task:
       mirror: false

@@ -1,4 +1,5 @@
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from histotailor.pretext.base import Context
 from histotailor.slides import Slide, regions
 from histotailor.slides.settings import RegionSettings, TileSettings
 from histotailor.slides.tissue import Tissue
+from histotailor.stages import layout
+from histotailor.stages.study import Study
 from histotailor.stain.settings import StainSettings
 from histotailor.stain.vahadane import REFERENCE
 from histotailor.tiles import shard
@@ -16,7 +19,7 @@ from histotailor.tiles.tiles import Tiles
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = EncoderSettings(name="resnet10t", arguments={"channels": [8, 8, 16, 16], "stem_width": 8})
-CONTEXT = Context(TINY, 2, StainSettings())
+CONTEXT = Context(TINY, StainSettings(), 32, 2, [32, 64, 128, 256])
 
 
 def error(a, b):
@@ -34,7 +37,7 @@ def region_tiles(slides, folder, size_px=32, cells=2):
             rows = [
                 row for at in corners for row in regions.of_slide(slide, at, tissue.glass, tile, settings)
             ]
-        shard.write_tiles(file, [{**row, "source": path.stem} for row in rows], shard.REGIONS)
+        shard.write_tiles(file, [{**row, "source": path.stem} for row in rows], shard.UNLABELLED)
     tiles = Tiles.open(files)
     stains = dict(zip(shard.STAIN_COLUMNS, REFERENCE.flatten().tolist(), strict=True))
     return tiles.having(tiles.index.assign(patient=tiles.index.source, **stains))
@@ -45,7 +48,7 @@ def make_study(folder, *overrides):
     folder.mkdir(exist_ok=True)
     shutil.copytree(REPOSITORY / "pipelines", folder / "pipelines", dirs_exist_ok=True)
     (folder / "params.yaml").write_text("{}")
-    (folder / "local.yaml").write_text("workers: 1\ndevice: cpu\n")
+    (folder / "local.yaml").write_text("workers: 1\ndevice: cpu\nwandb: {mode: disabled}\n")
     small = [
         f"encoder={TINY.model_dump_json()}",
         "tile={size_um: 128, size_px: 32}",
@@ -58,3 +61,34 @@ def make_study(folder, *overrides):
     ]
     write_preset("demo", [*small, *overrides], folder)
     return folder
+
+
+STAGES = ("scan", "label", "tile", "stain", "pretrain", "finetune", "evaluate", "report", "summary")
+OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results"}
+
+
+def run(*stages):
+    """Runs stages in the current folder and process, and clears their outputs first as DVC does."""
+    study = Study.open()
+    methods = [*study.params.methods]
+    keys = {"tile": layout.SETS, "stain": layout.SETS, "pretrain": methods, "finetune": ["colour", *methods]}
+    for stage in stages or [name for name in STAGES if name != "report"]:
+        if stage != "scan":
+            shutil.rmtree(layout.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)
+        for arguments in [[key] for key in keys[stage]] if stage in keys else [[]]:
+            import_module(f"histotailor.stages.{stage}").run(study, *arguments)
+
+
+def tiny_transformer(folder, seed=0):
+    """A DINOv2 with random weights, saved as transformers saves a model."""
+    import torch
+    from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
+
+    torch.manual_seed(seed)
+    config = Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=7, image_size=28
+    )
+    model = Dinov2Model(config).eval()
+    model.save_pretrained(folder)
+    BitImageProcessorPil(image_mean=[0.7, 0.6, 0.7], image_std=[0.2, 0.3, 0.2]).save_pretrained(folder)
+    return model

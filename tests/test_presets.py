@@ -5,10 +5,11 @@ import sys
 import pytest
 from helpers import REPOSITORY
 
-from histotailor.config import Params, read_yaml
+from histotailor.config import Local, Params, read_yaml
 from histotailor.presets import preset, write_preset
 from histotailor.problems import InputError
-from histotailor.stages.methods import check
+from histotailor.stages.study import Study
+from histotailor.stages.tasks import check
 
 PRESETS = sorted(path.stem for path in (REPOSITORY / "pipelines").glob("*.yaml"))
 
@@ -39,7 +40,7 @@ def test_a_preset_keeps_the_comments_and_the_users_cohort(study, name):
     write_preset(name, [], study)
     assert (params(study).cohort, params(study).seed) == (cohort, 0)
     assert comments(study) >= before
-    check(params(study))
+    check(Study(params(study), Local(), study))
 
 
 def test_a_comment_above_any_line_outlives_every_preset(study):
@@ -108,12 +109,12 @@ def test_a_bad_override_is_named_and_changes_nothing(study, override, message):
 def test_a_method_that_cannot_be_built_is_named(study, override, message):
     write_preset("demo", [override], study)
     with pytest.raises(InputError, match=message):
-        check(params(study))
+        check(Study(params(study), Local(), study))
 
 
-def test_scan_and_evaluate_do_not_import_torch():
+def test_scan_evaluate_and_report_do_not_import_torch():
     code = (
-        "import sys, histotailor.stages.scan, histotailor.stages.evaluate; sys.exit('torch' in sys.modules)"
+        "import sys; from histotailor.stages import scan, evaluate, report; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

@@ -39,18 +39,40 @@ def results() -> None:
 
 
 @app.command()
+def compare(
+    name: Annotated[str, typer.Argument(help="Put before each row's name, to keep older rows.")] = "",
+) -> None:
+    """Leave a row for each method in `dvc exp show`. Nothing is trained."""
+    from histotailor.compare import compare
+    from histotailor.stages.study import Study
+
+    compare(Study.open(), name)
+
+
+@app.command()
+def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = Path("weights")) -> None:
+    """Download the methods' pretrained weights, for a machine with no network."""
+    from histotailor.stages.fetch import fetch
+    from histotailor.stages.study import Study
+
+    fetch(Study.open(), folder)
+
+
+@app.command()
 def stage(
-    name: Literal["scan", "tile", "stain", "label", "pretrain", "finetune", "evaluate"],
-    method: Annotated[str | None, typer.Argument(help="For pretrain and finetune.")] = None,
+    name: Literal["scan", "tile", "stain", "label", "pretrain", "finetune", "evaluate", "report", "summary"],
+    key: Annotated[str | None, typer.Argument(help="The set of tiles, or the method.")] = None,
 ) -> None:
     """Run one stage of the pipeline. `dvc repro` calls this."""
     from histotailor.stages.study import Study
 
-    if (name in ("pretrain", "finetune")) != (method is not None):
-        raise typer.BadParameter("pretrain and finetune take a method, and the other stages none")
-    sys.path.append(str(Path.cwd()))  # for a _target_ in the study's own folder
-    study = Study.open()
-    import_module(f"histotailor.stages.{name}").run(study, *filter(None, [method]))
+    if (name in ("tile", "stain", "pretrain", "finetune")) != (key is not None):
+        raise typer.BadParameter(
+            "tile and stain take a set, pretrain and finetune a method, and the rest nothing"
+        )
+    study, keys = Study.open(), [key] if key else []
+    with study.tracker.stage("@".join([name, *keys])):
+        import_module(f"histotailor.stages.{name}").run(study, *keys)
 
 
 def main() -> None:

@@ -2,26 +2,32 @@
 
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 from ruamel.yaml import YAML, YAMLError
 
 from histotailor.cohort.settings import CohortSettings, LabelSettings, SplitSettings
-from histotailor.evaluation.settings import Budget, EnsembleSettings, FinetuneSettings, Protocol
+from histotailor.evaluation.settings import (
+    ENSEMBLE,
+    Budget,
+    ClusterSettings,
+    EnsembleSettings,
+    FinetuneSettings,
+    Protocol,
+    SamplingSettings,
+    SummarySettings,
+)
 from histotailor.models.settings import COLOUR, EncoderSettings
 from histotailor.phantom.settings import PhantomSettings
 from histotailor.problems import refusal
 from histotailor.settings import Settings
-from histotailor.slides.settings import RegionSettings, TileSettings
+from histotailor.slides.settings import PatchSettings, RegionSettings, TileSettings, ZoomSettings
 from histotailor.stain.settings import StainSettings
 from histotailor.training.settings import Recipe
 
 PARAMS = "params.yaml"
-ENSEMBLE = "ensemble"
 PHANTOM = "data/phantom"
-# The search over weights in tenths tries 3,003 weightings of six members, and 92,378 of ten.
-MOST_MEMBERS = 6
 
 
 class Method(Settings):
@@ -30,6 +36,8 @@ class Method(Settings):
     encoder: EncoderSettings | None = None  # None is the study's
     task: dict[str, Any] | None = None
     pretrain: dict[str, Any] = Field(default={})  # what differs from the study's
+    finetune: dict[str, Any] = Field(default={})
+    protocols: list[Protocol] | None = Field(default=None, min_length=1)
 
     @field_validator("task")
     @classmethod
@@ -48,13 +56,19 @@ class Params(Settings):
     split: SplitSettings = SplitSettings()
     tile: TileSettings = TileSettings()
     regions: RegionSettings = RegionSettings()
+    zooms: ZoomSettings = ZoomSettings()
+    patches: PatchSettings = PatchSettings()
     label: LabelSettings = LabelSettings()
     stain: StainSettings = StainSettings()
     encoder: EncoderSettings = EncoderSettings()
     pretrain: Recipe = Recipe()
     finetune: FinetuneSettings = FinetuneSettings()
+    cluster: ClusterSettings = ClusterSettings()
     protocols: list[Protocol] = Field(default=["finetune"], min_length=1)
     budgets: list[Budget] = Field(default=["100%"], min_length=1)
+    sampling: SamplingSettings = SamplingSettings()
+    headline: str = "macro"
+    summary: SummarySettings = SummarySettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     methods: dict[str, Method] = Field(min_length=1)
 
@@ -79,14 +93,25 @@ class Params(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        members = self.ensemble.members or list(self.methods)
+        members = self.ensemble.members or []
         if unknown := [name for name in members if name not in self.methods]:
             raise ValueError(f"ensemble.members names '{unknown[0]}', which is not in methods")
-        if len(set(members)) < len(members) or len(members) > MOST_MEMBERS:
-            raise ValueError(f"name at most {MOST_MEMBERS} methods in ensemble.members, each once")
+        if len(set(members)) < len(members):
+            raise ValueError("name each of ensemble.members once")
+        if self.summary.method not in (*self.methods, COLOUR, ENSEMBLE):
+            raise ValueError(f"summary.method names '{self.summary.method}', which is not in methods")
+        if self.summary.budget not in (*self.budgets, None):
+            raise ValueError(f"summary.budget is {self.summary.budget}, which is not in budgets")
         for name, method in self.methods.items():
             Recipe.parse(method.pretrain, PARAMS, "methods", name, "pretrain")
+            FinetuneSettings.parse(method.finetune, PARAMS, "methods", name, "finetune")
         return self
+
+
+class WandbSettings(Settings):
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "histotailor"
+    entity: str | None = None
 
 
 class Local(Settings):
@@ -97,6 +122,8 @@ class Local(Settings):
     slides: str | None = None
     labels: str | None = None
     store: str = ".store"
+    weights: str | None = None
+    wandb: WandbSettings = WandbSettings()
 
 
 def read_yaml(path: Path) -> Any:

@@ -2,7 +2,7 @@
 
 import ast
 from functools import cache
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import grimp
@@ -13,20 +13,21 @@ from histotailor.store import digest
 PACKAGE = "histotailor"
 # These change no result. The schema imports every part's settings, whose values are dependencies themselves.
 NOT_FOLLOWED = {
-    f"{PACKAGE}.{name}" for name in ("config", "problems", "terminal", "stages.layout", "stages.study")
+    f"{PACKAGE}.{name}"
+    for name in ("config", "problems", "terminal", "tracking", "stages.layout", "stages.study")
 }
 
 
 def fingerprint(*modules: str) -> str:
-    """A hash of the modules, and of all that they import from this package."""
+    """A hash of the modules, and of all that they import from this package or from the user's own files."""
     graph = _graph()
     found, waiting = set(), set(modules)
     while waiting:
         found.add(module := waiting.pop())
         if module in graph.modules:
             imports = graph.find_modules_directly_imported_by(module)
-        else:  # a user's own task, which may build on any of ours
-            imports = graph.find_children(f"{PACKAGE}.pretext")
+        else:
+            imports = _imported_by_own(module)
         waiting |= imports - found - NOT_FOLLOWED
     return digest({module: _of_module(module) for module in found})
 
@@ -45,13 +46,41 @@ def _of_module(module: str) -> str:
     if module in _graph().modules:
         path = Path(__file__).parent.joinpath(*module.split(".")[1:])
         return of_source((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes())
+    return of_source(_own_file(module).read_bytes())
+
+
+def _own_file(module: str) -> Path:
     try:
         spec = find_spec(module)
     except ImportError:
         spec = None
     if not spec or not spec.origin:
         raise refusal("params.yaml: _target_", f"there is no module '{module}'", "Correct its name.")
-    return of_source(Path(spec.origin).read_bytes())
+    return Path(spec.origin)
+
+
+def _imported_by_own(module: str) -> set[str]:
+    """What a user's task imports from this package, and from the folder that it lies in."""
+    file, names = _own_file(module), set()
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes(), file.name)))
+    except SyntaxError as error:
+        raise refusal(file, f"is not valid Python ({error})") from None
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            package = module if file.stem == "__init__" else module.rpartition(".")[0]
+            parent = resolve_name("." * node.level + (node.module or ""), package)
+            names |= {parent, *(f"{parent}.{alias.name}" for alias in node.names)}
+    folder = file.parents[module.count(".") + (file.stem == "__init__")]
+
+    def is_beside(name: str) -> bool:
+        path = folder.joinpath(*name.split("."))
+        return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+
+    installed = folder.name in ("site-packages", "dist-packages")
+    return {name for name in names if name in _graph().modules or (is_beside(name) and not installed)}
 
 
 def _structure(node: object) -> object:

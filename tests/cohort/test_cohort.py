@@ -50,7 +50,9 @@ def test_a_folder_and_a_table_list_the_same_slides(lab):
 
 def test_moving_slides_that_are_listed_by_absolute_path_changes_nothing(lab, tmp_path):
     def listed(folder):
-        return read(table(tmp_path, "path", *map(str, sorted(folder.glob("*.tif"))))).files
+        return read(table(tmp_path, "path", *map(str, sorted(folder.glob("*.tif"))))).files.drop(
+            columns="location"
+        )
 
     before = listed(lab / "slides")
     assert listed((lab / "slides").rename(tmp_path / "elsewhere")).equals(before)
@@ -69,7 +71,7 @@ def test_class_folders_and_their_spellings(images):
     cohort = read(labels=images, classes=["solid", "non-tumour"])
     assert cohort.labels.label.tolist() == ["solid", "solid", "non-tumour", "non-tumour"]
     assert len(cohort.sources()) == 5
-    assert cohort.labels.size_um.isna().all()
+    assert cohort.size_um is None
     assert set(read(labels=images, mpp=2).labels.size_um) == {128}
 
 

@@ -12,8 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from histotailor.evaluation import ensemble, protocols
-from histotailor.evaluation.budgets import subsets
+from histotailor.evaluation.budgets import scored, subsets
 from histotailor.evaluation.scores import class_scores
+from histotailor.evaluation.settings import SamplingSettings
 from histotailor.models.encoder import Encoder
 from histotailor.models.settings import EncoderSettings
 from histotailor.problems import InputError
@@ -30,7 +31,7 @@ def fold(**sizes):
     st.integers(0, 9),
 )
 def test_budgets_are_nested_and_count_validation_labels(budgets, seed):
-    chosen = subsets(fold(a=150, b=40, c=10), budgets, {}, seed)
+    chosen = subsets(fold(a=150, b=40, c=10), budgets, SamplingSettings(), seed)
     for small, large in pairwise(chosen.values()):
         assert set(small.index) <= set(large.index)
     for budget, tiles in chosen.items():
@@ -40,27 +41,31 @@ def test_budgets_are_nested_and_count_validation_labels(budgets, seed):
 
 def test_counts_are_even_and_shares_are_proportional():
     tiles = fold(a=150, b=40, c=10)
-    assert subsets(tiles, [48], {}, 0)["48"].label.value_counts().to_dict() == {"a": 20, "b": 20, "c": 8}
-    half = subsets(tiles, ["50%"], {}, 0)["50%"]
+    assert subsets(tiles, [48], SamplingSettings(), 0)["48"].label.value_counts().to_dict() == {
+        "a": 20,
+        "b": 20,
+        "c": 8,
+    }
+    half = subsets(tiles, ["50%"], SamplingSettings(), 0)["50%"]
     assert half.label.value_counts().to_dict() == {"a": 60, "b": 16, "c": 4}
     assert half.split.value_counts().to_dict() == {"train": 60, "validation": 20}
 
 
 def test_undersampling_matches_a_class_in_training_and_in_validation():
-    tiles = subsets(fold(a=150, b=40, c=10), ["100%"], {"a": "b"}, 0)["100%"]
+    tiles = subsets(fold(a=150, b=40, c=10), ["100%"], SamplingSettings(undersample={"a": "b"}), 0)["100%"]
     assert pd.crosstab(tiles.label, tiles.split).to_numpy().tolist() == [[24, 8], [24, 8], [6, 2]]
 
 
 @pytest.mark.parametrize(("budget", "message"), [(161, "more than the 160"), (3, "too few labels")])
 def test_impossible_budgets_are_refused(budget, message):
     with pytest.raises(InputError, match=message):
-        subsets(fold(a=150, b=40, c=10), [budget], {}, 0)
+        subsets(fold(a=150, b=40, c=10), [budget], SamplingSettings(), 0)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1))
 def test_scores_match_scikit_learn_and_an_absent_class_is_missing(pairs):
     truth, predicted = np.array(pairs).T
-    present, scores = np.unique(truth), class_scores(truth, predicted, 5)
+    present, scores = np.unique(truth), class_scores(truth, np.eye(5)[predicted])
     expected = precision_recall_fscore_support(truth, predicted, labels=present, zero_division=0)
     for name, values in zip(("precision", "recall", "f1"), expected, strict=False):
         np.testing.assert_allclose(scores[name][present], values)
@@ -96,5 +101,31 @@ def test_the_linear_head_equals_scikit_learns_pipeline(present):
     reference = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced")).fit(
         features, targets
     )
-    found = protocols.linear(encoder, 3, features, targets)(images).softmax(1).detach()
+    found = protocols.linear(3, features, targets)(encoder(images)).softmax(1).detach()
     np.testing.assert_allclose(found[:, present], reference.predict_proba(features), atol=1e-3)
+
+
+def test_a_ratio_sets_counts_and_test_tiles():
+    tiles, sampling = fold(a=150, b=100, c=100), SamplingSettings(ratio={"a": 25, "b": 25, "c": 50})
+    assert subsets(tiles, [100], sampling, 0)["100"].label.value_counts().to_dict() == {
+        "a": 25,
+        "b": 25,
+        "c": 50,
+    }
+    assert scored(tiles, sampling, 0).label.value_counts().to_dict() == {"a": 10, "b": 10, "c": 20}
+    assert len(scored(tiles, SamplingSettings(test_tiles=7), 0)) == 7
+    assert len(scored(tiles, SamplingSettings(), 0)) == 70
+
+
+def test_a_cluster_takes_its_majority_and_an_empty_one_the_named_class():
+    centres = np.array([[0.0], [10], [20]])
+    head = protocols.cluster(3, centres, np.array([[1], [2], [-1], [9.0]]), np.array([2, 2, 1, 0]), empty=1)
+    assert head(torch.tensor([[4.9], [5.1], [30]])).argmax(1).tolist() == [2, 0, 1]
+
+
+def test_among_many_members_the_useful_ones_get_the_weight():
+    rng = np.random.default_rng(0)
+    truth, probabilities = rng.integers(3, size=300), rng.dirichlet(np.ones(3), (12, 300))
+    probabilities[[3, 9]] = (probabilities[[3, 9]] + 0.5 * np.eye(3)[truth]) / 1.5
+    weights = ensemble.search(probabilities, truth)
+    assert weights.sum() == pytest.approx(1) and weights[[3, 9]].min() >= 0.3

@@ -1,47 +1,13 @@
 """A tiny study, through `dvc repro` itself. Each test changes its own copy of one finished run."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY, make_study
-from ruamel.yaml import YAML
+from dvc_study import call, change, edit, repro, track_with_dvc
+from helpers import make_study
 
-AFTER_LABELS = {"label", "colour", "finetune@scratch", "finetune@grid", "evaluate"}
-
-
-def call(study, *command):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "PYTHONPATH": "src", "DVC_SITE_CACHE_DIR": str(study.parent / "site")}
-    return subprocess.run(
-        command, cwd=study, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-
-
-def repro(study, *targets):
-    """The stages that ran besides `scan`, and what they printed."""
-    result = call(study, "dvc", "repro", *targets)
-    assert result.returncode == 0, result.stdout
-    return set(re.findall(r"Running stage '(.*)'", result.stdout)) - {"scan"}, result.stdout
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
-
-
-def change(study, key, value):
-    yaml = YAML()
-    section = document = yaml.load(study / "params.yaml")
-    *parents, last = key.split(".")
-    for parent in parents:
-        section = section[parent]
-    section[last] = value
-    yaml.dump(document, study / "params.yaml")
+AFTER_LABELS = {"label", "colour", "finetune@scratch", "finetune@grid", "evaluate", "report", "summary"}
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +17,7 @@ def finished(phantom, tmp_path_factory):
     )
     shutil.copytree(phantom, study / "lab")
     (study / "lab/slides/synthetic-006.tif").rename(study / "lab/later.tif")
-    shutil.copytree(REPOSITORY / "src/histotailor", study / "src/histotailor")
-    for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "data/.gitignore"):
-        (study / name).parent.mkdir(exist_ok=True)
-        shutil.copy(REPOSITORY / name, study / name)
-    call(study, "git", "init")
+    track_with_dvc(study)
     assert "SYNTHETIC" in repro(study)[1]
     return study
 
@@ -79,7 +41,7 @@ def test_an_unchanged_moved_or_unmounted_cohort_reruns_nothing(study):
 
 def test_a_changed_method_reruns_itself_and_what_follows(study):
     change(study, "methods.grid.task.dropout", 0.5)
-    assert repro(study)[0] == {"pretrain@grid", "finetune@grid", "evaluate"}
+    assert repro(study)[0] == {"pretrain@grid", "finetune@grid", "evaluate", "report", "summary"}
 
 
 def test_a_changed_label_reruns_no_tiling_or_pretraining(study):
@@ -117,7 +79,7 @@ def test_a_run_from_scratch_gives_the_same_results(finished, study):
 
 
 def test_metrics_and_plots_show_and_git_gets_no_slide_name(study):
-    assert "synthetic_test_f1.ensemble" in call(study, "dvc", "metrics", "show").stdout
+    assert "synthetic_test_f1" in call(study, "dvc", "metrics", "show").stdout
     plots = call(study, "dvc", "plots", "show")
     assert plots.returncode == 0 and "WARNING" not in plots.stdout
     assert "validation_loss" in (study / "dvc_plots/index.html").read_text()

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import make_study
+from helpers import make_study, run
 from PIL import Image
 from safetensors.torch import load_file
-from sklearn.metrics import f1_score
+from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 
 from histotailor.evaluation import protocols
 from histotailor.models.card import ModelCard
@@ -20,19 +20,6 @@ from histotailor.problems import InputError
 from histotailor.slides import Slide
 from histotailor.stages import layout
 from histotailor.stages.study import Study
-
-OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results"}
-
-
-def run(*stages):
-    """Runs stages in the current folder, and clears their outputs first as DVC does."""
-    study = Study.open()
-    for stage in stages or ("scan", "label", "tile", "stain", "pretrain", "finetune", "evaluate"):
-        if stage != "scan":
-            shutil.rmtree(layout.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)
-        methods = {"pretrain": [*study.params.methods], "finetune": ["colour", *study.params.methods]}
-        for arguments in [[name] for name in methods[stage]] if stage in methods else [[]]:
-            import_module(f"histotailor.stages.{stage}").run(study, *arguments)
 
 
 def settings(phantom):
@@ -66,6 +53,7 @@ def predictions():
     return pd.read_parquet("data/results/predictions.parquet")
 
 
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
 def test_scores_can_be_recomputed_from_the_predictions(study):
     keys = ["method", "protocol", "budget", "fold", "split"]
     scores = pd.read_csv("data/results/scores.csv", dtype={"budget": str})
@@ -74,12 +62,18 @@ def test_scores_can_be_recomputed_from_the_predictions(study):
     assert set(scores.split) == {"validation", "test", "external"}
     assert scores.synthetic.all()
     assert predictions().notna().all(axis=None)
+    macro = scores[scores["class"] == "macro"].set_index(keys).sort_index()
     scores = scores.set_index([*keys, "class"]).f1.dropna().to_dict()
     for key, tiles in predictions().groupby(keys):
         present = sorted(set(tiles.label))
         expected = f1_score(tiles.label, tiles.predicted, labels=present, average=None)
         found = [scores.pop((*key, name)) for name in (*present, "macro")]
         np.testing.assert_allclose(found, [*expected, expected.mean()])
+        areas = [roc_auc_score(tiles.label == name, tiles[f"p_{name}"]) for name in present]
+        assert macro.auc[key] == pytest.approx(np.mean(areas))
+        assert macro.balanced_accuracy[key] == pytest.approx(
+            balanced_accuracy_score(tiles.label, tiles.predicted)
+        )
     assert not scores
 
 
@@ -124,10 +118,8 @@ def test_a_saved_model_repeats_its_predictions_from_the_slide(study, phantom, na
     ]
     table = table[(table.budget == card.budget) & (table.path == table.path.iloc[-1])]
     with Slide(phantom / table.path.iloc[0]) as slide:
-        tiles = np.stack(
-            [slide.read(x, y, card.size_um, card.size_px) for x, y in zip(table.x, table.y, strict=True)]
-        )
-    found = model(torch.from_numpy(tiles).permute(0, 3, 1, 2))
+        tiles = np.stack([slide.read(x, y, card.size_um, 32) for x, y in zip(table.x, table.y, strict=True)])
+    found = model({32: torch.from_numpy(tiles).permute(0, 3, 1, 2)})
     assert card.budget == "100%"
     np.testing.assert_allclose(found, table[[f"p_{label}" for label in card.classes]], atol=0.02)
 
@@ -171,8 +163,10 @@ def test_the_built_in_cohort_without_labels_gives_encoders_and_a_note(tmp_path, 
         make_study(tmp_path, "cohort.slides=data/phantom/slides.csv", "phantom={patients: 1, size_um: 600}")
     )
     run()
+    run("report")
+    assert "Labels are needed" in layout.REPORT.read_text()
     assert (layout.PRETRAIN / "grid/weights.safetensors").exists()
-    assert len(list((layout.TILES / "thumbnails").iterdir())) == 1
+    assert len(list((layout.TILES / "regions/thumbnails").iterdir())) == 1
     assert "labels are needed to go on" in capsys.readouterr().out
 
 

@@ -28,7 +28,7 @@ def test_a_shrunk_tile_matches_its_cell_and_a_shifted_one_does_not(phantom, tmp_
     path = phantom / "slides/synthetic-001.tif"
     tiles = region_tiles([path], tmp_path, 128, cells)
     index, size = tiles.index, 128 // cells
-    images = tiles.load("he", np.arange(len(tiles))).transpose(0, 2, 3, 1)
+    images = tiles.load(np.arange(len(tiles))).transpose(0, 2, 3, 1)
 
     def shrunk(image):
         return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC))
@@ -53,7 +53,7 @@ def test_one_scan_at_20x_and_40x_gives_the_same_tiles(real_data):
             rows = [
                 row for at in corners for row in regions.of_slide(slide, at, tissue.glass, tile, settings)
             ]
-            found.append((corners * slide.mpp, np.stack([decode(row["he"]) for row in rows])))
+            found.append((corners * slide.mpp, np.stack([decode(row["image"]) for row in rows])))
     (corners_20, tiles_20), (corners_40, tiles_40) = found
     assert len(corners_20) >= 2
     assert np.abs(corners_20 - corners_40).max() < 0.6

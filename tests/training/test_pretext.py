@@ -1,20 +1,42 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from helpers import CONTEXT, TINY, region_tiles
+from helpers import CONTEXT, TINY, error, region_tiles
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from histotailor.models.encoder import Encoder
+from histotailor.pretext.autoencoder import Autoencoder, AutoencoderIHC
 from histotailor.pretext.contained import Contained, other_regions
 from histotailor.pretext.grid import Grid
+from histotailor.pretext.magnification import JigMag, Magnification
+from histotailor.pretext.siamese import BYOL, SimSiam
+from histotailor.pretext.stacked import StackedViews
 from histotailor.pretext.stain import Stain
+from histotailor.slides import Slide, zooms
+from histotailor.slides.settings import ZoomSettings
+from histotailor.slides.tissue import Tissue
 from histotailor.stain.vahadane import REFERENCE
-from histotailor.training.augment import augment, mirror, symmetries
+from histotailor.tiles import shard
+from histotailor.training.augment import augment, mirror, symmetries, turn_hue
 from histotailor.training.settings import Augmentation
 from histotailor.training.task import Batch
 
-EVERYTHING = Augmentation(flips=True, turns=True, rotation=(-45, 45), brightness=0.5, stain=0.3)
+EVERYTHING = Augmentation(
+    flips=True,
+    turns=True,
+    rotation=(-45, 45),
+    brightness=0.5,
+    stain=0.3,
+    contrast=0.2,
+    saturation=0.2,
+    hue=0.1,
+    crop=0.5,
+    grey=0.2,
+    blur=0.5,
+)
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +119,71 @@ def test_a_saved_stacked_encoder_equals_the_original_on_a_repeated_tile(tmp_path
     torch.testing.assert_close(Encoder.load(tmp_path).eval()(images), stacked(images.repeat(1, 2, 1, 1)))
 
 
-@pytest.mark.parametrize("kind", [Contained, Grid, Stain])
+def test_contained_without_order_has_two_classes_and_the_tile_first(index):
+    task = Contained(CONTEXT, order=False)
+    rows, targets = task.plan(index, np.random.default_rng(0))
+    assert set(targets) == {0, 1} and task.classifier.head.out_features == 2
+    assert (index.cell[rows[:, 0]] >= 0).all()
+
+
+@pytest.fixture(scope="module")
+def zoomed(phantom):
+    settings = ZoomSettings(fields_um=CONTEXT.fields_um, per_slide=200)
+    with Slide(phantom / "slides/synthetic-000.tif") as slide:
+        tissue = Tissue.of(slide)
+        centres = zooms.choose(slide, tissue, settings, np.random.default_rng(0))
+        return pd.DataFrame(
+            row for at in centres for row in zooms.of_slide(slide, at, tissue.glass, 32, settings)
+        )
+
+
+def test_zooms_are_concentric_and_lie_on_the_slide(zoomed):
+    sides = np.array(CONTEXT.fields_um)[zoomed.cell]  # this slide has 1 µm pixels
+    assert (zoomed[["x", "y"]] >= 0).all(axis=None) and (zoomed.x + sides).max() <= 1024 >= (
+        zoomed.y + sides
+    ).max()
+    images = [Image.fromarray(shard.decode(data)) for data in zoomed.image[:80]]
+    middles = np.stack([wide.crop((8, 8, 24, 24)) for wide in images[2::4]])
+    narrow = np.stack([image.resize((16, 16)) for image in images[1::4]])
+    assert error(middles, narrow) < 6 < error(middles, narrow[::-1]) / 3
+
+
+@pytest.mark.parametrize(("kind", "answers"), [(Magnification, 4), (JigMag, 24)])
+def test_zoom_targets_say_what_the_fields_do_and_no_view_is_blank(zoomed, kind, answers):
+    task = kind(CONTEXT)
+    rows, targets = task.plan(zoomed, np.random.default_rng(0))
+    assert len(set(targets)) == len(task.answers) == answers
+    assert zoomed.stained.to_numpy()[rows].min() >= 0.1 > zoomed.stained.min()
+    for sample, target in zip(rows, targets, strict=True):
+        fields = [CONTEXT.fields_um[cell] for cell in zoomed.cell[sample]]
+        assert task.answers[target] == ", ".join(map(str, fields)) + " µm"
+        assert len(set(sample // 4)) == 1
+
+
+def test_a_third_of_a_turn_of_hue_cycles_the_channels():
+    images = torch.rand(2, 3, 4, 4)
+    torch.testing.assert_close(turn_hue(images, torch.full((2, 1, 1, 1), 1 / 3)), images.roll(1, 1))
+
+
+def test_a_crop_stays_inside_the_tile_and_keeps_its_share():
+    torch.manual_seed(0)
+    ramp = torch.linspace(55, 255, 64).round().byte().expand(200, 3, 64, 64)
+    crops = augment(ramp, REFERENCE, Augmentation(crop=0.25, corners="black")) * 255
+    widths = (crops[:, 0, 0, -1] - crops[:, 0, 0, 0]) / 200
+    assert crops.min() > 54 and 0.49 < widths.min() < 0.55 and widths.max() > 0.95
+
+
+@pytest.mark.parametrize(
+    "kind", [Contained, Grid, Stain, Magnification, JigMag, BYOL, SimSiam, Autoencoder, AutoencoderIHC]
+)
 @pytest.mark.parametrize("device", ["cpu", "meta", "cuda"])
 def test_each_task_reaches_every_weight_of_its_encoder(kind, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    task = kind(CONTEXT, **({} if kind is Stain else {"augment": EVERYTHING})).to(device)
-    images = torch.randint(256, (4, kind.views, 3, 56, 56), dtype=torch.uint8)
-    batch = Batch(
-        *(part.to(device) for part in (images, REFERENCE.expand(4, kind.views, 3, 2), torch.arange(4)))
-    )
+    options = {"augment": EVERYTHING} if issubclass(kind, StackedViews) else {}
+    task = kind(CONTEXT._replace(size_px=56), **options).to(device)
+    views = task.stacked + task.needs_ihc
+    images = torch.randint(256, (4, views, 3, 56, 56), dtype=torch.uint8)
+    batch = Batch(*(part.to(device) for part in (images, REFERENCE.expand(4, views, 3, 2), torch.arange(4))))
     task(batch)["loss"].backward()
     assert all(weight.grad.device.type == device for weight in task.encoder.parameters())

@@ -1,5 +1,6 @@
 """The cohort: each file's patient and pixel size, each patient's role, and the labels under one spelling."""
 
+import json
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -17,24 +18,39 @@ from histotailor.problems import Problems
 from histotailor.slides.slide import pixel_size
 
 FILE_KEY = ["path", "is_slide"]
+IHC = ["ihc_source", "ihc_mpp"]
 SCALE_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
 class Cohort:
-    files: pd.DataFrame  # Facts, with path, is_slide, patient, site, role, mpp and size_um
+    files: pd.DataFrame  # Facts, with what the tables say of each file, and its role and size_um
     labels: pd.DataFrame  # a row per mark that has a label, with what its file says
+    groups: pd.DataFrame  # the tables' further columns: path, x, y, column and value
+
+    @property
+    def size_um(self) -> float | None:
+        """The width of a tile, unless tile images leave it unknown or mixed."""
+        widths = self._unlabelled().size_um
+        return (
+            float(widths.median())
+            if ((widths / widths.median() - 1).abs() <= SCALE_TOLERANCE).all()
+            else None
+        )
+
+    def learning(self) -> pd.DataFrame:
+        """The files that pretraining may see."""
+        files = self._unlabelled()
+        return files[files.role.isin(splits.LEARNING)].reset_index(drop=True)
 
     def sources(self) -> pd.DataFrame:
         """What to tile for pretraining. A tile image goes by its content: its folder may be its label."""
         files = self._unlabelled()
         files = files.assign(path=files.path.where(files.is_slide, ""), mpp=files.mpp.where(files.is_slide))
-        return files[["source", "is_slide", "path", "mpp"]]
+        return files[["source", "is_slide", "path", "mpp", *IHC]]
 
     def pool(self) -> pd.DataFrame:
-        """The sources that pretraining may see, and their patients."""
-        files = self._unlabelled()
-        return files.loc[files.role.isin(splits.LEARNING), ["source", "patient"]].reset_index(drop=True)
+        return self.learning()[["source", "patient"]]
 
     def _unlabelled(self) -> pd.DataFrame:
         # Beside slides, tile images are labels, and labels must not change pretraining.
@@ -59,10 +75,12 @@ def assemble(
     for row in listed[~listed.split.isin(["", "train", "test"])].itertuples():
         problems.block(row.where, f"unknown split '{row.split}'", "Write train or test, or leave it empty.")
 
-    files = survey.facts.drop(columns="location").sort_values(FILE_KEY, ignore_index=True)
-    for column in ("patient", "site", "split", "mpp"):
+    facts = survey.facts.sort_values(FILE_KEY, ignore_index=True)
+    files = facts.merge(listed[FILE_KEY].drop_duplicates())
+    for column in ("patient", "site", "split", "mpp", "ihc"):
         files = files.merge(_agreed(listed, column, problems), on=FILE_KEY, how="left")
-    files = files.fillna({"patient": "", "site": "", "split": ""})
+    files = files.fillna({"patient": "", "site": "", "split": "", "ihc": ""})
+    files[IHC] = _twins(files, facts, settings.mpp, problems)
     files["patient"] = _patients(files, problems)
     files["mpp"], files["size_um"] = _scales(files, settings.mpp, size_um, problems)
     problems.stop_if_blocked()
@@ -72,7 +90,7 @@ def assemble(
     problems.stop_if_blocked()
     if len(labels):
         splits.require_enough(labels, split)
-    return Cohort(files, labels)
+    return Cohort(files, labels, _groups(survey.slides, survey.marks))
 
 
 def _agreed(listed: pd.DataFrame, column: str, problems: Problems) -> pd.DataFrame:
@@ -82,6 +100,35 @@ def _agreed(listed: pd.DataFrame, column: str, problems: Problems) -> pd.DataFra
         cause = f"gives {row.path} the {column} '{getattr(row, column)}', but another row differs"
         problems.block(row.where, cause, "Make them agree.")
     return given.drop_duplicates(FILE_KEY)[[*FILE_KEY, column]]
+
+
+def _twins(
+    files: pd.DataFrame, facts: pd.DataFrame, default: float | None, problems: Problems
+) -> pd.DataFrame:
+    """The fingerprint and pixel size of each file's IHC slide."""
+    twins = pd.DataFrame({"ihc_source": "", "ihc_mpp": np.nan}, files.index)
+    slides = facts[facts.is_slide].set_index("path")
+    for file in files[files.ihc != ""].itertuples():
+        twin, given = slides.loc[file.ihc], None if pd.isna(file.mpp) else file.mpp
+        if (files.source == twin.source).any():
+            problems.block(file.ihc, "is listed both as H&E and as IHC", "Keep it in one column.")
+        with problems.gathering():
+            twins.loc[file.Index] = twin.source, pixel_size(file.ihc, twin.stated_mpp, given, default)
+    return twins
+
+
+def _groups(slides: pd.DataFrame, marks: pd.DataFrame) -> pd.DataFrame:
+    """A value is a whole file's, unless `x` and `y` name one tile of a slide."""
+    tiles = marks.assign(x=marks.x.round().where(marks.is_slide), y=marks.y.round().where(marks.is_slide))
+    rows = [
+        (row.path, row.x, row.y, column, value)
+        for row in pd.concat([slides, tiles]).itertuples()
+        for column, value in json.loads(row.extra).items()
+    ]
+    types = {"path": "str", "x": float, "y": float, "column": "str", "value": "str"}
+    groups = pd.DataFrame(rows, columns=list(types)).astype(types)
+    groups = groups.assign(column=respell(groups.column, plain), value=respell(groups.value, caseless))
+    return groups.sort_values(list(types), ignore_index=True)
 
 
 def _patients(files: pd.DataFrame, problems: Problems) -> pd.Series:
@@ -162,5 +209,5 @@ def _labels(
     labels = labels.drop_duplicates([*tile, "label"])
     for row in labels[labels.duplicated(tile)].itertuples():
         problems.block(row.where, f"labels a part of {row.path} that already has another label", "Keep one.")
-    columns = [*tile, "label", "source", "mpp", "size_um", "synthetic", "patient", "site", "role"]
+    columns = [*tile, "label", "source", "mpp", *IHC, "synthetic", "patient", "site", "role"]
     return labels[columns].sort_values(tile, ignore_index=True)

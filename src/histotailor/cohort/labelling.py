@@ -1,18 +1,18 @@
 """From marks to labelled tiles."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import shapely
 
-from histotailor.slides import grid
-from histotailor.slides.settings import TileSettings
+from histotailor.cohort.settings import LabelSettings
+from histotailor.slides import grid, patches
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
-from histotailor.tiles.shard import encode
 
 MIN_TISSUE = 0.05
+CANDIDATES = 1_000_000
+
+Position = tuple[int, int, str]  # a tile's x, y and label
 
 
 def class_areas(labels: list[str], outlines: np.ndarray) -> dict[str, shapely.Geometry]:
@@ -45,23 +45,33 @@ def predominant(
     return np.where(shares.max(0) >= min_share - 1e-9, names, "").tolist()
 
 
-def of_slide(slide: Slide, marks: pd.DataFrame, tile: TileSettings, min_share: float) -> list[dict[str, Any]]:
+def at_centres(
+    areas: dict[str, shapely.Geometry], corners: np.ndarray, side: float, count: int
+) -> list[Position]:
+    """For each class, the first `count` squares whose centre it covers."""
+    found: list[Position] = []
+    for name, area in areas.items():
+        shapely.prepare(area)
+        inside = corners[shapely.contains_xy(area, corners + side / 2)]
+        found += [(x, y, name) for x, y in inside[:count].tolist()]
+    return found
+
+
+def positions(
+    slide: Slide, marks: pd.DataFrame, size_um: float, settings: LabelSettings, rng: np.random.Generator
+) -> list[Position]:
     """The tiles that a slide's marks name by position, or cover with outlines."""
     drawn = marks.outline != b""
-    positions = [(round(mark.x), round(mark.y), mark.label) for mark in marks[~drawn].itertuples()]
-    if drawn.any():
-        side, tissue = tile.size_um / slide.mpp, Tissue.of(slide)
-        corners = grid.anchored(tissue.bounds(), side)
-        corners = corners[tissue.share(corners, side) >= MIN_TISSUE]
-        areas = class_areas(marks.label[drawn].tolist(), shapely.from_wkb(marks.outline[drawn].to_numpy()))
-        labels = predominant(areas, corners, side, min_share)
-        positions += [(x, y, label) for (x, y), label in zip(corners.tolist(), labels, strict=True) if label]
-    return [
-        {
-            "x": x,
-            "y": y,
-            "label": label,
-            "he": encode(slide.read(x, y, tile.size_um, tile.size_px), lossless=True),
-        }
-        for x, y, label in positions
-    ]
+    named = [(round(mark.x), round(mark.y), mark.label) for mark in marks[~drawn].itertuples()]
+    if not drawn.any():
+        return named
+    side, tissue = size_um / slide.mpp, Tissue.of(slide)
+    areas = class_areas(marks.label[drawn].tolist(), shapely.from_wkb(marks.outline[drawn].to_numpy()))
+    if settings.centres:
+        # The candidates owe nothing to the outlines, so an edited outline leaves the other tiles in place.
+        corners = patches.choose(slide, tissue, side, CANDIDATES, rng)
+        return named + at_centres(areas, corners, side, settings.centres)
+    corners = grid.anchored(tissue.bounds(), side)
+    corners = corners[tissue.share(corners, side) >= MIN_TISSUE]
+    labels = predominant(areas, corners, side, settings.min_share)
+    return named + [(x, y, label) for (x, y), label in zip(corners.tolist(), labels, strict=True) if label]

@@ -18,7 +18,7 @@ from histotailor.cohort.tables import read_table
 from histotailor.problems import Problems, refusal
 
 ABOUT_PATIENT = ("patient", "site", "split")
-FILE = {"path": "", "location": "", "is_slide": True, "mpp": math.nan, "where": ""}
+FILE = {"path": "", "location": "", "is_slide": True, "mpp": math.nan, "where": "", "ihc": "", "extra": "{}"}
 FILE |= dict.fromkeys(ABOUT_PATIENT, "")
 # A mark labels part of a file: an outline, the tile at x and y, or a whole tile image.
 MARK = {**FILE, "label": "", "x": math.nan, "y": math.nan, "outline": b""}
@@ -38,7 +38,7 @@ def list_slides(listed: Path) -> pd.DataFrame:
     elif listed.suffix.lower() in SLIDE_SUFFIXES:
         raise refusal("cohort.slides", f"{listed} is one slide", "Give its folder, or a table of slides.")
     else:
-        rows = _located(read_table(listed, ("path",), (*ABOUT_PATIENT, "mpp")))
+        rows = _located(read_table(listed, ("path",), (*ABOUT_PATIENT, "mpp", "ihc")))
     if not rows:
         fix = f"Slides end in {', '.join(SLIDE_SUFFIXES)}. Tile images belong in cohort.labels."
         raise refusal("cohort.slides", f"there are no slides in {listed}", fix)

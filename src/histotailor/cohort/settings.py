@@ -43,3 +43,4 @@ class SplitSettings(Settings):
 
 class LabelSettings(Settings):
     min_share: float = Field(default=0.5, gt=0, le=1)
+    centres: int | None = Field(default=None, ge=1)  # per class and slide; None labels the grid

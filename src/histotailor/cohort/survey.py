@@ -61,10 +61,15 @@ def survey(places: Places, last: Remembered, problems: Problems) -> Survey:
     if slides.empty and images.empty:
         fix = "Give class folders or a table of images, or set cohort.slides."
         raise refusal("cohort.labels", f"there are no tile images in {places.labels}, and no slides", fix)
+    twins = slides[slides.ihc != ""]
     facts = [
         _facts(key, files, places, earlier, problems)
         for key, files, earlier in (
-            ("cohort.slides", slides, last.slides),
+            (
+                "cohort.slides",
+                pd.concat([slides, twins.assign(path=twins.ihc, location=twins.ihc)]),
+                last.slides,
+            ),
             ("cohort.labels", images, last.labels),
         )
         if len(files)

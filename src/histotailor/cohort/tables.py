@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from itertools import islice
@@ -18,13 +19,17 @@ if TYPE_CHECKING:
 
 SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 50
+PATHS = ("path", "ihc")
 NUMBERS = ("x", "y", "mpp")
 MISSING = ("", "na", "n/a", "nan", "#n/a")  # in a column of numbers; an id may well be NA
 SAVE_AS = "Save the table as CSV UTF-8."
 
 
 def read_table(path: Path, required: tuple[str, ...], optional: tuple[str, ...]) -> pd.DataFrame:
-    """The named columns, and `where` each row is. Cells stay text but for NUMBERS; an absent one is empty."""
+    """The named columns, `where` each row is, and its other cells as JSON in `extra`.
+
+    Cells stay text but for NUMBERS, and an absent one is empty.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
         separator, above = _find_header(path, text, required)
@@ -66,11 +71,14 @@ def read_table(path: Path, required: tuple[str, ...], optional: tuple[str, ...])
         for name in set(NUMBERS) & set(columns):
             with problems.gathering():
                 record[name] = _number(where, name, row.get(name, ""))
-        records.append({**record, "where": where})
+        others = zip(header[1], names, cells, strict=False)
+        extra = {title: cell for title, name, cell in others if name and cell and name not in columns}
+        records.append({**record, "where": where, "extra": json.dumps(extra)})
     problems.stop_if_blocked()
-    types = {name: float if name in NUMBERS else "str" for name in (*columns, "where")}
+    types = {name: float if name in NUMBERS else "str" for name in (*columns, "where", "extra")}
     table = pd.DataFrame(records, columns=list(types)).astype(types)
-    return table.assign(path=table.path.str.replace("\\", "/").str.removeprefix("./"))
+    paths = table.columns.intersection(PATHS)
+    return table.assign(**{name: table[name].str.replace("\\", "/").str.removeprefix("./") for name in paths})
 
 
 def _rows(text: str, separator: str) -> "Reader":

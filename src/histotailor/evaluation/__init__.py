@@ -1,1 +1,1 @@
-"""Protocols, budgets, the ensemble and scores."""
+"""Protocols, budgets, the ensemble, scores and statistics."""

@@ -1,26 +1,45 @@
-"""Which labels a budget may use. Every method gets the same ones."""
+"""Which labels a budget may use, and which are scored. Every method gets the same ones."""
 
 import numpy as np
 import pandas as pd
 
+from histotailor.evaluation.settings import SamplingSettings
 from histotailor.problems import refusal
 from histotailor.store import lottery
 
 LEARNING = ["train", "validation"]
 
 
+def _shuffled(tiles: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """In an order that a new tile does not disturb."""
+    lots = [lottery("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
+    return tiles.iloc[np.argsort(lots, kind="stable")]
+
+
+def scored(tiles: pd.DataFrame, sampling: SamplingSettings, seed: int) -> pd.DataFrame:
+    """The test and external rows of one fold's tiles: all, or the most that keep the ratio and the cap."""
+    kept = [tiles[:0]]
+    for _, rows in _shuffled(tiles[~tiles.split.isin(LEARNING)], seed).groupby("split"):
+        if sampling.ratio:
+            sizes = rows.label.value_counts()
+            shares = pd.Series(sampling.ratio)[sizes.index]
+            shares /= shares.sum()
+            total = min((sizes / shares).min(), sampling.test_tiles or np.inf)
+            rows = rows[rows.groupby("label").cumcount() < rows.label.map((shares * total).round())]
+        kept.append(rows if sampling.ratio else rows[: sampling.test_tiles])
+    return pd.concat(kept).sort_index()
+
+
 def subsets(
-    tiles: pd.DataFrame, budgets: list[int | str], undersample: dict[str, str], seed: int
+    tiles: pd.DataFrame, budgets: list[int | str], sampling: SamplingSettings, seed: int
 ) -> dict[str, pd.DataFrame]:
     """For each budget, from small to large, the training and validation rows of one fold's tiles.
 
-    A share keeps the classes' proportions, and a count is as even over them as they allow. Each budget
-    holds the ones before it.
+    A share keeps the classes' proportions. A count is as near to the ratio, or else to even, as they
+    allow. Each budget holds the ones before it.
     """
-    tiles = tiles[tiles.split.isin(LEARNING)]
-    lots = [lottery("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
-    tiles = tiles.iloc[np.argsort(lots, kind="stable")]
-    for name, like in undersample.items():
+    tiles = _shuffled(tiles[tiles.split.isin(LEARNING)], seed)
+    for name, like in sampling.undersample.items():
         limit = tiles.split.map(tiles.split[tiles.label == like].value_counts()).fillna(len(tiles))
         tiles = tiles[(tiles.label != name) | (tiles.groupby(["label", "split"]).cumcount() < limit)]
 
@@ -30,6 +49,7 @@ def subsets(
         np.lexsort((tiles.split != "train", groups.cumcount() / groups.label.transform("size")))
     ]
     rank, size = tiles.groupby("label").cumcount(), tiles.groupby("label").label.transform("size")
+    weight = tiles.label.map(sampling.ratio) if sampling.ratio else 1
 
     def count(budget: int | str) -> int:
         return budget if isinstance(budget, int) else round(len(tiles) * float(budget.rstrip("%")) / 100)
@@ -40,7 +60,7 @@ def subsets(
         if count(budget) > len(tiles):
             cause = f"{budget} is more than the {len(tiles)} labels available for training and validation"
             raise refusal("budgets", cause, "Lower it, or label more tiles.")
-        priority = rank if isinstance(budget, int) else rank / size
+        priority = rank / weight if isinstance(budget, int) else rank / size
         chosen[np.lexsort((priority, ~chosen))[: count(budget)]] = True
         if tiles.split[chosen].nunique() < 2:
             cause = f"{budget} leaves too few labels ({chosen.sum()}) to both train and validate"

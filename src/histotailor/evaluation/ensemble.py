@@ -9,6 +9,8 @@ import pandas as pd
 from histotailor.evaluation.scores import macro_f1, numbers, probability_columns, with_probabilities
 
 STEPS = 10
+# There are 3,003 weightings of six members, and 92,378 of ten.
+MOST_SEARCHED = 6
 
 
 def weightings(members: int) -> Iterator[np.ndarray]:
@@ -26,7 +28,12 @@ def search(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
         f1 = macro_f1(truth, predicted, probabilities.shape[2])
         return round(f1, 12), np.log(weights @ of_truth + 1e-12).mean()
 
-    return max(weightings(len(probabilities)), key=merit)
+    if len(probabilities) <= MOST_SEARCHED:
+        return max(weightings(len(probabilities)), key=merit)
+    tenths = np.zeros(len(probabilities))
+    for _ in range(STEPS):  # give each tenth in turn to the member that then does most good
+        tenths = max(tenths + np.eye(len(tenths)), key=lambda counts: merit(counts / counts.sum()))
+    return tenths / STEPS
 
 
 def combine(members: list[pd.DataFrame], classes: list[str]) -> tuple[pd.DataFrame, np.ndarray]:

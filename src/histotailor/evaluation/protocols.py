@@ -3,22 +3,26 @@
 The tiles' index has a `target` column, the number of each tile's class.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from histotailor.evaluation.settings import FinetuneSettings
+from histotailor.models import heads
 from histotailor.models.encoder import Encoder
 from histotailor.models.model import Classifier
+from histotailor.problems import refusal
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.augment import augment
 from histotailor.training.batches import infer
 from histotailor.training.device import Device
-from histotailor.training.loop import fit
+from histotailor.training.loop import Metrics, fit
 from histotailor.training.task import Batch, Plan, Task, classification
 
 NEVER = -1e4  # the logit of a class with no training tile
@@ -52,14 +56,15 @@ def finetune(
     settings: FinetuneSettings,
     seed: int,
     device: Device,
-    checkpoint: Path | None = None,
+    checkpoint: Path | None,
+    log: Callable[[Metrics], None],
 ) -> Classifier:
     """Trains the encoder, in place, and a new head."""
     device.seed(seed)
     classifier = Classifier(encoder, classes, settings.dropout)
     # A fixed schedule never looks at the validation loss, so it is not computed.
     watched = validation if settings.patience or settings.schedule == "plateau" else None
-    fit(Supervised(classifier, settings), train, watched, settings, seed, device, checkpoint)
+    fit(Supervised(classifier, settings), train, watched, settings, seed, device, checkpoint, log)
     return classifier
 
 
@@ -69,9 +74,8 @@ def embed(encoder: Encoder, tiles: Tiles, device: Device) -> np.ndarray:
     return infer(lambda batch: encoder(batch / 255), tiles, replace(device, precision=torch.float32))
 
 
-@torch.no_grad()
-def linear(encoder: Encoder, classes: int, features: np.ndarray, targets: np.ndarray) -> Classifier:
-    """Class-balanced logistic regression on standardised features, folded into the head."""
+def linear(classes: int, features: np.ndarray, targets: np.ndarray) -> heads.Linear:
+    """Class-balanced logistic regression on standardised features, folded into one layer."""
     from sklearn.linear_model import LogisticRegression  # slow to import, and fine-tuning has no use for it
     from sklearn.preprocessing import StandardScaler
 
@@ -85,7 +89,27 @@ def linear(encoder: Encoder, classes: int, features: np.ndarray, targets: np.nda
         fitted = present[-len(model.coef_) :]  # with two classes, the first one's logit is zero
         weights[fitted] = model.coef_ / scaler.scale_
         biases[fitted] = model.intercept_ - weights[fitted] @ scaler.mean_
-    classifier = Classifier(encoder, classes)
-    classifier.head.weight.copy_(torch.from_numpy(weights))
-    classifier.head.bias.copy_(torch.from_numpy(biases))
-    return classifier.eval()
+    return heads.linear(torch.from_numpy(weights), torch.from_numpy(biases))
+
+
+def centres(unlabelled: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """k-means on features [N, features]."""
+    from sklearn.cluster import KMeans
+
+    if len(unlabelled) < count:
+        cause = f"{count} clusters are more than the {len(unlabelled)} unlabelled tiles"
+        raise refusal("cluster.count", cause, "Lower it, or raise patches.per_slide.")
+    return KMeans(count, random_state=seed).fit(unlabelled).cluster_centers_
+
+
+def cluster(
+    classes: int, centres: np.ndarray, features: np.ndarray, targets: np.ndarray, empty: int | None
+) -> heads.Nearest:
+    """Each cluster takes its labels' majority, or the class `empty` if it has none."""
+    votes = np.zeros((len(centres), classes))
+    np.add.at(votes, (cdist(features, centres).argmin(1), targets), 1)
+    # One more vote, shared, keeps probabilities off 0 and 1. It leans too little to overturn a majority.
+    prior = np.ones(classes)
+    prior[np.bincount(targets).argmax() if empty is None else empty] = 2
+    votes += prior / prior.sum()
+    return heads.Nearest(torch.from_numpy(centres), torch.from_numpy(votes / votes.sum(1, keepdims=True)))

@@ -1,10 +1,15 @@
 """Scores, from the predictions table alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 FIT = ["method", "protocol", "budget", "fold"]
 MACRO = "macro"
+SCORES = ["f1", "precision", "recall", "specificity", "balanced_accuracy", "auc"]
+MOST_GROUPS = 20  # a column with more values holds ids or measurements
 
 
 def probability_columns(classes: list[str]) -> list[str]:
@@ -21,28 +26,75 @@ def numbers(labels: pd.Series, classes: list[str]) -> np.ndarray:
     return pd.Index(classes).get_indexer(labels)
 
 
-def class_scores(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, np.ndarray]:
-    """Each class's scores. A class with no tiles has none: it is missing, not zero."""
-    counts = np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
-    right, called = counts.diagonal(), counts.sum(0)
-    tiles = np.where(counts.any(1), counts.sum(1), np.nan)
-    precision = np.where(counts.any(1), right / np.maximum(called, 1), np.nan)
-    return {"f1": 2 * right / (tiles + called), "precision": precision, "recall": right / tiles}
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Counts [true class, predicted class]."""
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Missing, not zero, where there is nothing to count."""
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    return ratio(np.nansum(values, axis), np.isfinite(values).sum(axis))
+
+
+def f1(right: np.ndarray, tiles: np.ndarray, called: np.ndarray) -> np.ndarray:
+    """From a class's counts of true positives, of its tiles, and of the tiles that were given it."""
+    return ratio(2 * right, (tiles + called) * (tiles > 0))
 
 
 def macro_f1(truth: np.ndarray, predicted: np.ndarray, classes: int) -> float:
-    return float(np.nanmean(class_scores(truth, predicted, classes)["f1"]))
+    counts = confusion(truth, predicted, classes)
+    return float(mean_present(f1(counts.diagonal(), counts.sum(1), counts.sum(0))))
 
 
-def score(predictions: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
-    """A row for each fit, split and class, and one for the mean over the classes that have tiles."""
-    tables = []
-    for keys, tiles in predictions.groupby([*FIT, "split"], sort=False):
-        scores = class_scores(numbers(tiles.label, classes), numbers(tiles.predicted, classes), len(classes))
-        counts = tiles.groupby("label").patient.agg(["size", "nunique"]).reindex(classes, fill_value=0)
-        table = dict(zip([*FIT, "split"], keys, strict=True)) | {"class": [*classes, MACRO]}
-        table |= {name: [*values, np.nanmean(values)] for name, values in scores.items()}
-        table["tiles"] = [*counts["size"], len(tiles)]
-        table["patients"] = [*counts["nunique"], tiles.patient.nunique()]
-        tables.append(pd.DataFrame(table))
-    return pd.concat(tables, ignore_index=True)
+def class_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, np.ndarray]:
+    """Each class's scores against the rest. A class with no tiles has only its specificity."""
+    classes = probabilities.shape[1]
+    counts = confusion(truth, probabilities.argmax(1), classes)
+    right, tiles, called = counts.diagonal(), counts.sum(1), counts.sum(0)
+    others = len(truth) - tiles
+    recall, specificity = ratio(right, tiles), 1 - ratio(called - right, others)
+    ranks = np.bincount(truth, rankdata(probabilities, axis=0)[np.arange(len(truth)), truth], classes)
+    return {
+        "f1": f1(right, tiles, called),
+        "precision": ratio(right, np.maximum(called, 1) * (tiles > 0)),
+        "recall": recall,
+        "specificity": specificity,
+        "balanced_accuracy": (recall + specificity) / 2,
+        "auc": ratio(ranks - tiles * (tiles + 1) / 2, tiles * others),
+    }
+
+
+def score(predictions: pd.DataFrame, classes: list[str], by: Sequence[str] = ()) -> pd.DataFrame:
+    """A row for each fit, split, group and class, and one for the mean over the classes that have tiles."""
+    keys = [*FIT, "split", *by]
+    truth, patients = numbers(predictions.label, classes), pd.factorize(predictions.patient)[0]
+    probabilities = predictions[probability_columns(classes)].to_numpy()
+    records = []
+    for key, rows in sorted(predictions.groupby(keys).indices.items(), key=lambda group: group[1][0]):
+        scores = class_scores(truth[rows], probabilities[rows])
+        tiles = np.bincount(truth[rows], minlength=len(classes))
+        macro = {name: mean_present(values[tiles > 0]) for name, values in scores.items()}
+        macro["balanced_accuracy"] = macro["recall"]
+        for number, name in enumerate(classes):
+            own = np.unique(patients[rows][truth[rows] == number])
+            records.append((*key, name, *(scores[kind][number] for kind in SCORES), tiles[number], len(own)))
+        everyone = np.unique(patients[rows])
+        records.append((*key, MACRO, *(float(macro[kind]) for kind in SCORES), len(rows), len(everyone)))
+    return pd.DataFrame(records, columns=[*keys, "class", *SCORES, "tiles", "patients"])
+
+
+def by_group(predictions: pd.DataFrame, groups: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
+    """Scores for each site, and each value of the `groups` of cohort.Cohort, outside validation."""
+    tiles = predictions[predictions.split != "validation"]
+    parts = [tiles.assign(column="site", value=tiles.site)[tiles.site != ""]]
+    for _, values in groups.groupby("column"):
+        if values.value.nunique() <= MOST_GROUPS:
+            own = values.dropna(subset="x").astype({"x": int, "y": int}).drop_duplicates(["path", "x", "y"])
+            whole = values[values.x.isna()].drop(columns=["x", "y"]).drop_duplicates("path")
+            both = pd.concat([tiles.merge(own, on=["path", "x", "y"]), tiles.merge(whole, on="path")])
+            parts.append(both.drop_duplicates([*FIT, "path", "x", "y"]))
+    return pd.concat([score(part, classes, ["column", "value"]) for part in parts], ignore_index=True)

@@ -1,12 +1,14 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveFloat
 
 from histotailor.settings import Settings
 from histotailor.training.settings import Augmentation, Recipe
 
-Protocol = Literal["finetune", "linear"]
+ENSEMBLE = "ensemble"
+
+Protocol = Literal["finetune", "linear", "cluster"]
 
 
 def _budget(value: object) -> object:
@@ -25,8 +27,24 @@ class FinetuneSettings(Recipe):
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     balanced: bool = True
     test_views: int = Field(default=2, ge=1, le=4)
+
+
+class ClusterSettings(Settings):
+    count: int = Field(default=50, ge=2)
+    empty: str | None = None  # the class of a cluster with no label; None is the commonest
+
+
+class SamplingSettings(Settings):
     undersample: dict[str, str] = Field(default={})
+    ratio: dict[str, PositiveFloat] = Field(default={})
+    test_tiles: int | None = Field(default=None, ge=1)
 
 
 class EnsembleSettings(Settings):
     members: list[str] | None = None  # None is every method
+
+
+class SummarySettings(Settings):
+    method: str = ENSEMBLE
+    protocol: Protocol | None = None  # None is the method's best on validation tiles
+    budget: Budget | None = None  # None is the largest

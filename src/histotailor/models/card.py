@@ -38,18 +38,22 @@ class EncoderCard(Card):
 
 
 class Member(BaseModel):
-    """One classifier. Its weights are in <method>.safetensors."""
+    """One classifier."""
 
     method: str
     weight: float
     encoder: EncoderSettings
+    size_px: int  # at which it reads a tile
     test_views: int
+
+    def files(self, folder: Path) -> tuple[Path, Path]:
+        """The weights of its encoder, and of its head."""
+        return folder / f"{self.method}.safetensors", folder / f"{self.method}.head.safetensors"
 
 
 class ModelCard(Card):
     classes: list[str]
     size_um: float | None  # unknown for tile images of unknown or mixed scale
-    size_px: int
     synthetic: bool
     protocol: str
     budget: str

@@ -1,41 +1,65 @@
 """Encoders: from images in [0, 1] to features."""
 
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
+from histotailor.models import networks
 from histotailor.models.card import WEIGHTS, EncoderCard
-from histotailor.models.settings import COLOUR, EncoderSettings
+from histotailor.models.settings import EncoderSettings
 from histotailor.problems import refusal
 
 
 class Encoder(nn.Module):
-    """A timm network with its normalisation. It takes `views` images stacked by channel."""
+    """A network with its scale, normalisation and pooling. It takes `views` images stacked by channel."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, settings: EncoderSettings, views: int = 1) -> None:
         super().__init__()
-        self.settings, self.views = settings, views
-        self.network: Any = ColourStatistics() if settings.name == COLOUR else _timm_network(settings, views)
-        self.features: int = self.network.num_features
+        self.views = views
+        self.network, self.settings = networks.build(settings, 3 * views)
+        self.features: int = getattr(self.network, "head_hidden_size", self.network.num_features)
+        if settings.pooling:
+            self.features = self.network.num_features * len(settings.pooling.split("+"))
+            if "class" in settings.pooling and not getattr(self.network, "num_prefix_tokens", 0):
+                raise refusal(f"encoder '{settings.name}'", "has no class token", "Set its pooling to mean.")
         for name in ("mean", "std"):
-            values = torch.tensor(self.network.pretrained_cfg[name]).repeat(views)
+            values = torch.tensor(getattr(self.settings, name)).repeat(views)
             self.register_buffer(name, values[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """[N, 3 × views, H, W] to [N, features]."""
-        return self.network(self._normalised(images))
+        parts = self._parts(images)
+        inputs, pooling = self._prepared(torch.cat(parts)), self.settings.pooling
+        features = networks.pooled(self.network, inputs, pooling) if pooling else self.network(inputs)
+        return features.unflatten(0, (len(parts), -1)).mean(0)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
-        """Feature maps from fine to coarse, for a decoder."""
-        return self.network.forward_intermediates(self._normalised(images), intermediates_only=True)
+        """Feature maps from fine to coarse, each half as wide as the last, for a decoder."""
+        found = self.network.forward_intermediates(self._prepared(images), intermediates_only=True)
+        maps = list({level.shape[-1]: level for level in found}.values())
+        # A transformer has coarse maps only. Maps with no channels tell the decoder the sizes between.
+        while 3 * (side := maps[0].shape[-1]) < images.shape[-1]:
+            maps.insert(0, maps[0].new_zeros(len(images), 0, 2 * side, 2 * side))
+        return maps
 
-    def _normalised(self, images: Tensor) -> Tensor:
+    def _parts(self, images: Tensor) -> list[Tensor]:
+        """At its own pixel size a tile is wider than the network's input, so evenly spaced parts cover it."""
+        side, size = images.shape[-1], self.settings.size_px
+        if not (self.settings.mpp and size and side > size):
+            return [images]
+        starts = np.linspace(0, side - size, -(-side // size)).round().astype(int)
+        return [images[..., y : y + size, x : x + size] for y in starts for x in starts]
+
+    def _prepared(self, images: Tensor) -> Tensor:
+        if (size := self.settings.size_px) and images.shape[-1] != size:
+            images = interpolate(images, (size, size), mode="bilinear", antialias=True)
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def save(self, folder: Path) -> None:
@@ -49,46 +73,15 @@ class Encoder(nn.Module):
         save_weights(state, folder / WEIGHTS)
 
     @classmethod
-    def blank(cls, settings: EncoderSettings) -> "Encoder":
-        """The architecture alone, which needs no download."""
-        return cls(settings.model_copy(update={"pretrained": False}))
+    def restore(cls, settings: EncoderSettings, weights: Path) -> "Encoder":
+        encoder = cls(settings)
+        encoder.network.load_state_dict(load_file(weights))
+        return encoder
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
-        encoder = cls.blank(EncoderCard.load(folder).encoder)
-        encoder.network.load_state_dict(load_file(folder / WEIGHTS))
-        return encoder
-
-
-class ColourStatistics(nn.Module):
-    """Each channel's mean and spread: what can be told without looking at structure."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.num_features = 6
-        self.pretrained_cfg = {"mean": (0.0,) * 3, "std": (1.0,) * 3}
-
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.cat([images.mean((2, 3)), images.std((2, 3))], 1)
+        return cls.restore(EncoderCard.load(folder).encoder, folder / WEIGHTS)
 
 
 def save_weights(state: dict[str, Tensor], path: Path) -> None:
     save_file({name: tensor.cpu().contiguous() for name, tensor in state.items()}, path)
-
-
-def _timm_network(settings: EncoderSettings, views: int) -> Any:
-    import timm  # slow to import, and the colour baseline has no use for it
-
-    try:
-        return timm.create_model(
-            settings.name,
-            pretrained=settings.pretrained,
-            num_classes=0,
-            in_chans=3 * views,
-            **settings.arguments,
-        )
-    except Exception as error:  # timm and the hub's client raise many kinds
-        fix = "Check its name and arguments in params.yaml."
-        if settings.pretrained:
-            fix += " Pretrained weights need a connection to huggingface.co the first time."
-        raise refusal(f"encoder '{settings.name}'", f"cannot be built ({error})", fix) from None

@@ -1,27 +1,28 @@
 """Classifiers, and the saved model that weighs them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from histotailor.models import heads
 from histotailor.models.card import Member, ModelCard
 from histotailor.models.encoder import Encoder
 
 
 class Classifier(nn.Module):
-    def __init__(self, encoder: Encoder, classes: int, dropout: float = 0) -> None:
+    """`head` is a head, or the number of classes of a new one."""
+
+    def __init__(self, encoder: Encoder, head: nn.Module | int, dropout: float = 0) -> None:
         super().__init__()
         self.encoder = encoder
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(encoder.features, classes)
+        self.head = heads.Linear(encoder.features, head) if isinstance(head, int) else head
 
     def forward(self, images: Tensor) -> Tensor:
         """Images in [0, 1] to float32 logits [N, classes]."""
-        features = self.dropout(self.encoder(images)).float()
-        # Not a matrix product, which autocast would round to a few digits.
-        return (features[:, None] * self.head.weight).sum(2) + self.head.bias
+        return self.head(self.dropout(self.encoder(images)))
 
     def probabilities(self, tiles: Tensor, views: int) -> Tensor:
         """uint8 [N, 3, H, W] to [N, classes], averaged over the first `views` quarter turns."""
@@ -35,15 +36,19 @@ class Model(nn.Module):
     def __init__(self, folder: str | Path) -> None:
         super().__init__()
         self.card = ModelCard.load(Path(folder))
+        self.sizes_px = sorted({member.size_px for member in self.card.members})
         self.members: list[tuple[Member, Classifier]] = []
         for member in self.card.members:
-            classifier = Classifier(Encoder.blank(member.encoder), len(self.card.classes))
-            classifier.load_state_dict(load_file(Path(folder) / f"{member.method}.safetensors"))
+            weights, head = member.files(Path(folder))
+            classifier = Classifier(Encoder.restore(member.encoder, weights), heads.load(head))
             self.add_module(f"member_{len(self.members)}", classifier)
             self.members.append((member, classifier))
         self.eval().requires_grad_(False)
 
-    def forward(self, tiles: Tensor) -> Tensor:
-        """uint8 [N, 3, size_px, size_px] to the probabilities [N, classes] of the card's classes."""
-        votes = [member.weight * net.probabilities(tiles, member.test_views) for member, net in self.members]
+    def forward(self, tiles: Mapping[int, Tensor]) -> Tensor:
+        """The same tiles at each of `sizes_px`, as uint8 [N, 3, H, W], to probabilities [N, classes]."""
+        votes = [
+            member.weight * classifier.probabilities(tiles[member.size_px], member.test_views)
+            for member, classifier in self.members
+        ]
         return torch.stack(votes).sum(0)

@@ -1,1 +1,1 @@
-"""The built-in synthetic lung cohort."""
+"""The built-in synthetic cohorts."""

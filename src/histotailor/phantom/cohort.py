@@ -13,6 +13,7 @@ from PIL import Image
 
 from histotailor.cohort.files import SYNTHETIC_MARK
 from histotailor.phantom import section, staining
+from histotailor.phantom.patterns import CLASSES, Layout
 from histotailor.phantom.settings import PhantomSettings
 from histotailor.store import seeded
 from histotailor.terminal import track
@@ -39,21 +40,22 @@ class Specimen(NamedTuple):
     zones: list[section.Zone]
     stains: np.ndarray  # [3, 2]
     concentrations: np.ndarray  # [H, W, 2]
+    layout: Layout
 
 
 def specimen(number: int, settings: PhantomSettings) -> Specimen:
     rng = seeded("phantom", settings.seed, number)
     site = SITES[number % len(SITES)]
     stains = np.array([site.haematoxylin, site.eosin]).T + rng.normal(0, 0.015, (3, 2))
-    zones = section.zones(rng, settings.size_um)
-    amounts = staining.concentrations(rng, section.lay_out(rng, zones, settings.size_um), site.mpp)
-    return Specimen(site, zones, stains / np.linalg.norm(stains, axis=0), amounts)
+    zones = section.zones(rng, settings.size_um, CLASSES[settings.organ])
+    layout = section.lay_out(rng, zones, settings.size_um)
+    amounts = staining.concentrations(rng, layout, site.mpp)
+    return Specimen(site, zones, stains / np.linalg.norm(stains, axis=0), amounts, layout)
 
 
 def write_cohort(folder: Path, settings: PhantomSettings, workers: int) -> None:
-    """Fills `folder` with slides/, annotations/ and slides.csv."""
-    for name in ("slides", "annotations"):
-        (folder / name).mkdir(parents=True)
+    """Fills `folder` with slides/, annotations/, slides.csv and, for the prostate, ihc/."""
+    (folder / "annotations").mkdir(parents=True)
     jobs = (delayed(_write_patient)(folder, number, settings) for number in range(settings.patients))
     rows = track(Parallel(workers, return_as="generator")(jobs), "Drawing slides", settings.patients)
     pd.DataFrame(rows).to_csv(folder / "slides.csv", index=False)
@@ -75,12 +77,19 @@ def _write_patient(folder: Path, number: int, settings: PhantomSettings) -> dict
     ]
     collection = json.dumps({"type": "FeatureCollection", "features": features})
     (folder / "annotations" / f"{name}.geojson").write_text(collection)
-    return {"path": f"slides/{name}.tif", "patient": name, "site": truth.site.name}
+    row = {"path": f"slides/{name}.tif", "patient": name, "site": truth.site.name}
+    if settings.organ == "prostate":
+        row["ihc"] = f"ihc/{name}.tif"
+        amounts = staining.immunostained(truth.concentrations, truth.layout)
+        pixels = staining.transmitted(amounts, np.c_[truth.stains[:, 0], staining.DAB])
+        write_slide(folder / row["ihc"], pixels, truth.site.mpp)
+    return row
 
 
 def write_slide(path: Path, pixels: np.ndarray, mpp: float) -> None:
     """A tiled JPEG pyramid, which OpenSlide reads as generic TIFF."""
     image = Image.fromarray(pixels)
+    path.parent.mkdir(exist_ok=True)
     with tifffile.TiffWriter(path) as tiff:
         for downsample in (1, 4, 16):
             tiff.write(

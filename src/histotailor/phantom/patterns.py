@@ -1,4 +1,4 @@
-"""The growth patterns of lung adenocarcinoma, as arrangements of air, epithelium and stroma.
+"""The classes of lung and prostate tissue, as arrangements of air, epithelium and stroma.
 
 All are built of the same cells and stains, and each draws its share of air from a wide range that
 overlaps the others'. What tells them apart is architecture.
@@ -18,6 +18,7 @@ class Layout(NamedTuple):
 
     air: np.ndarray
     epithelium: np.ndarray
+    basal: np.ndarray | None = None  # of a whole section: the outer layer of benign glands
 
 
 def _top(field: np.ndarray, share: float) -> np.ndarray:
@@ -77,6 +78,26 @@ def solid(rng: Generator, shape: Shape) -> Layout:
     return Layout(nests & ~sheets, sheets)
 
 
+def stroma(rng: Generator, shape: Shape) -> Layout:
+    """Muscle and collagen, with a few vessels."""
+    return Layout(rounded(_top(noise(rng, shape, 45), rng.uniform(0.02, 0.1)), 5), np.zeros(shape, bool))
+
+
+def benign(rng: Generator, shape: Shape) -> Layout:
+    """Large glands with folded linings, well apart."""
+    wall, _ = mosaic(rng, shape, rng.uniform(150, 190))
+    return _lined(
+        rounded(_top(wall + 7 * noise(rng, shape, 22), rng.uniform(0.2, 0.32)), 6), rng.uniform(18, 23)
+    )
+
+
+def tumour(rng: Generator, shape: Shape) -> Layout:
+    """Small round glands, crowded together."""
+    wall, centre = mosaic(rng, shape, rng.uniform(52, 68), wobble=0.04)
+    lumens = rounded(_top(wall - 0.6 * centre + 3 * noise(rng, shape, 90), rng.uniform(0.08, 0.2)), 3)
+    return _lined(lumens, rng.uniform(10, 13))
+
+
 PATTERNS: dict[str, Callable[[Generator, Shape], Layout]] = {
     "lepidic": lepidic,
     "acinar": acinar,
@@ -84,4 +105,8 @@ PATTERNS: dict[str, Callable[[Generator, Shape], Layout]] = {
     "micropapillary": micropapillary,
     "solid": solid,
     "non-tumour": non_tumour,
+    "stroma": stroma,
+    "benign": benign,
+    "tumour": tumour,
 }
+CLASSES = {"lung": list(PATTERNS)[:6], "prostate": list(PATTERNS)[6:]}

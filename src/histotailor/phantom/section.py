@@ -7,7 +7,7 @@ import shapely
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-from histotailor.phantom.fields import LAYOUT_MPP, rounded
+from histotailor.phantom.fields import LAYOUT_MPP, depth_um, rounded
 from histotailor.phantom.patterns import PATTERNS, Layout
 
 ZONE_UM = 800
@@ -18,7 +18,7 @@ class Zone(NamedTuple):
     outline: shapely.Polygon  # in µm
 
 
-def zones(rng: Generator, size_um: float) -> list[Zone]:
+def zones(rng: Generator, size_um: float, classes: list[str]) -> list[Zone]:
     angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
     radii = 0.45 * size_um / (np.cos(angles) ** 4 + np.sin(angles) ** 4) ** 0.25
     radii *= 1 + sum(0.05 / k * np.sin(k * angles + rng.uniform(0, 7)) for k in range(2, 9))
@@ -32,7 +32,7 @@ def zones(rng: Generator, size_um: float) -> list[Zone]:
     phase = rng.uniform(0, 7, 2)
     outlines = shapely.segmentize(shapely.intersection(cells, section), 20)
     outlines = shapely.transform(outlines, lambda xy: xy + 22 * np.sin(xy[:, ::-1] / 95 + phase))
-    patterns = rng.permutation(np.resize(rng.permutation(list(PATTERNS)), len(outlines)))
+    patterns = rng.permutation(np.resize(rng.permutation(classes), len(outlines)))
     return [
         Zone(str(pattern), part)
         for pattern, outline in zip(patterns, outlines, strict=True)
@@ -43,7 +43,8 @@ def zones(rng: Generator, size_um: float) -> list[Zone]:
 
 def lay_out(rng: Generator, section: list[Zone], size_um: float) -> Layout:
     side = round(size_um / LAYOUT_MPP)
-    air, epithelium = np.ones((side, side), bool), np.zeros((side, side), bool)
+    air = np.ones((side, side), bool)
+    epithelium, basal = np.zeros((2, side, side), bool)
     for zone in section:
         canvas = Image.new("1", (side, side))
         corners = np.array(zone.outline.exterior.coords) / LAYOUT_MPP
@@ -53,5 +54,7 @@ def lay_out(rng: Generator, section: list[Zone], size_um: float) -> Layout:
         inside = np.asarray(canvas)[box]
         layout = PATTERNS[zone.pattern](rng, inside.shape)
         air[box][inside], epithelium[box][inside] = layout.air[inside], layout.epithelium[inside]
+        if zone.pattern == "benign":
+            basal[box][inside] = (depth_um(layout.air | layout.epithelium) <= 6)[inside]
     air = rounded(air, 2)
-    return Layout(air, epithelium & ~air)
+    return Layout(air, epithelium & ~air, basal & epithelium & ~air)

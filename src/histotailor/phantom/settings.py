@@ -1,9 +1,12 @@
+from typing import Literal
+
 from pydantic import Field
 
 from histotailor.settings import Settings
 
 
 class PhantomSettings(Settings):
+    organ: Literal["lung", "prostate"] = "lung"
     patients: int = Field(default=24, ge=1, le=2000)
     size_um: float = Field(default=2560, ge=512, le=10_000)
     seed: int = 0

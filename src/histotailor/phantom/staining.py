@@ -8,6 +8,7 @@ from histotailor.phantom.fields import LAYOUT_MPP, depth_um, noise, scatter, str
 from histotailor.phantom.patterns import Layout
 
 GLASS = 252
+DAB = (0.27, 0.57, 0.78)
 SATURATION = 2.2  # tissue binds only so much stain, so even lymphocytes are not black
 
 
@@ -50,6 +51,12 @@ def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
         evened = (usual * cover / (_local_mean(amount, mpp) + 1e-4)).clip(0.72, 1.6)
         amounts.append(amount * evened * rng.lognormal(0, 0.15) * np.exp(0.17 * noise(rng, shape, 420, mpp)))
     return (SATURATION * np.tanh(np.stack(amounts, -1).clip(0) / SATURATION)).astype(np.float32)
+
+
+def immunostained(amounts: np.ndarray, layout: Layout) -> np.ndarray:
+    """The same section with eosin washed out: pale haematoxylin, and DAB in epithelium and basal cells."""
+    epithelium, basal = (stretch(np.asarray(part), amounts.shape).clip(0, 1) for part in layout[1:])
+    return np.stack([0.6 * amounts[..., 0], 1.6 * amounts[..., 1] * epithelium + 0.9 * basal], -1)
 
 
 def _local_mean(field: np.ndarray, mpp: float) -> np.ndarray:

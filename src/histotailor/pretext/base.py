@@ -1,15 +1,16 @@
 """What every pretext task is given, and the tiles that it may draw on."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from histotailor.models.encoder import Encoder
 from histotailor.models.settings import EncoderSettings
 from histotailor.settings import Settings
 from histotailor.stain.settings import StainSettings
-from histotailor.training.task import Task
+from histotailor.training.task import Batch, Plan, Task
 
 # Less stain than this, and a tile's answer could be guessed from its being blank.
 MIN_STAINED = 0.1
@@ -17,21 +18,42 @@ MIN_STAINED = 0.1
 
 class Context(NamedTuple):
     encoder: EncoderSettings
-    cells: int  # a region is cells × cells tiles
     stain: StainSettings
+    size_px: int
+    cells: int  # a region is cells × cells tiles
+    fields_um: list[float]  # of the zooms
 
 
 class Pretext(Task):
     """A task that trains `encoder`. `Options` validates the keys beside `_target_` in params.yaml."""
 
     Options: ClassVar[type[Settings]] = Settings
-    views: ClassVar[int] = 1
+    tiles: ClassVar[Literal["regions", "zooms", "patches"]] = "regions"
+    needs_ihc: ClassVar[bool] = False  # if so, each of the patches' IHC images follows its H&E image
 
     def __init__(self, context: Context, **options: object) -> None:
         super().__init__()
         self.context = context
         self.options: Any = self.Options.model_validate(options)
-        self.encoder = Encoder(context.encoder, self.views)
+        self.encoder = Encoder(context.encoder, self.stacked)
+
+    @property
+    def stacked(self) -> int:
+        """How many images the encoder takes at once, stacked by channel."""
+        return 1
+
+    def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
+        """By default, each tile with tissue that has the scale of the labels."""
+        rows = np.flatnonzero(index.label_scale.to_numpy() & with_tissue(index))
+        return Plan(rows[:, None], np.zeros_like(rows))
+
+    def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
+        """For the report: each sample's pictures in [0, 1], as [N, pictures, 3, H, W], and its caption."""
+        return batch.images / 255, [""] * len(batch.targets)
+
+    def warning(self, last_epoch: dict[str, float]) -> str | None:
+        """What a user should know of how the training ended."""
+        return None
 
 
 def with_tissue(index: pd.DataFrame) -> np.ndarray:

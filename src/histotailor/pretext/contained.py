@@ -4,20 +4,32 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from histotailor.pretext.stacked import StackedViews, cells_and_views
+from histotailor.pretext.stacked import StackedOptions, StackedViews, cells_and_views
 from histotailor.training.task import Plan, classification
 
 
-class Contained(StackedViews):
-    """The target is 2 × (the region comes first) + (the tile is inside)."""
+class ContainedOptions(StackedOptions):
+    order: bool = True  # False is the two-class task of the paper's Table 4
 
-    classes = 4
+
+class Contained(StackedViews):
+    """Does the tile lie inside the region?
+
+    The target is 2 × (the region comes first) + (the tile is inside).
+    """
+
+    Options = ContainedOptions
+
+    @property
+    def answers(self) -> list[str]:
+        orders = ["tile first", "region first"][: 1 + self.options.order]
+        return [f"{place}, {order}" for order in orders for place in ("outside", "inside")]
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
         tiles, views = cells_and_views(index)
         others = other_regions(pd.factorize(index.patient)[0][tiles], views, rng)
         inside = (rng.random(len(tiles)) < 0.5) | (others == views)
-        swapped = rng.random(len(tiles)) < 0.5
+        swapped = (rng.random(len(tiles)) < 0.5) & self.options.order
         pairs = np.stack([tiles, np.where(inside, views, others)], 1)
         return Plan(np.where(swapped[:, None], pairs[:, ::-1], pairs), 2 * swapped + inside)
 

@@ -11,16 +11,20 @@ from histotailor.training.task import Plan
 
 
 class Grid(StackedViews):
-    """The target is the cell's number, row by row."""
+    """Which cell of the region is the tile?
+
+    The target is the cell's number, row by row.
+    """
 
     @property
-    def classes(self) -> int:
-        return self.context.cells**2
+    def answers(self) -> list[str]:
+        numbers = range(1, self.context.cells + 1)
+        return [f"row {row}, column {column}" for row in numbers for column in numbers]
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
         tiles, views = cells_and_views(index)
         return Plan(np.stack([tiles, views], 1), index.cell.to_numpy(np.int64)[tiles])
 
     def mirrored(self, targets: Tensor, symmetry: Tensor) -> Tensor:
-        marked = one_hot(targets, self.classes).unflatten(1, (self.context.cells, -1))
+        marked = one_hot(targets, self.context.cells**2).unflatten(1, (self.context.cells, -1))
         return mirror(marked, symmetry).flatten(1).argmax(1)

@@ -25,15 +25,19 @@ class StackedOptions(Settings):
 
 class StackedViews(Pretext):
     Options: ClassVar[type[Settings]] = StackedOptions
-    views = 2
 
     def __init__(self, context: Context, **options: object) -> None:
         super().__init__(context, **options)
-        self.classifier = Classifier(self.encoder, self.classes, self.options.dropout)
+        self.classifier = Classifier(self.encoder, len(self.answers), self.options.dropout)
+
+    @property
+    def stacked(self) -> int:
+        return 2
 
     @property
     @abstractmethod
-    def classes(self) -> int: ...
+    def answers(self) -> list[str]:
+        """What each target means."""
 
     def mirrored(self, targets: Tensor, symmetry: Tensor) -> Tensor:
         """The targets once all views have been mirrored alike."""
@@ -50,6 +54,9 @@ class StackedViews(Pretext):
         settings = self.options.augment if self.training else Augmentation()
         images = augment(tiles.flatten(0, 1), stains.flatten(0, 1), settings)
         return self.metrics(self.classifier(images.reshape(len(tiles), -1, *images.shape[2:])), targets)
+
+    def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
+        return batch.images / 255, [self.answers[target] for target in batch.targets.tolist()]
 
 
 def cells_and_views(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -1,53 +1,47 @@
 """Ding et al. 2023: predict a tile's eosin image from its haematoxylin image."""
 
-import numpy as np
-import pandas as pd
+import torch
 from pydantic import Field, PositiveInt
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss
 
-from histotailor.pretext.base import Context, Pretext, with_tissue
+from histotailor.pretext.base import Context
+from histotailor.pretext.translation import Translation
 from histotailor.settings import Settings
 from histotailor.stain.vahadane import concentrations
-from histotailor.training.augment import mirror, symmetries
-from histotailor.training.task import Batch, Plan
+from histotailor.training.task import Batch
 
 
 class StainOptions(Settings):
     mirror: bool = True
-    channels: list[PositiveInt] = Field(
-        [256, 128, 64, 32, 16], min_length=1
-    )  # of the decoder, coarse to fine
+    # Of the decoder, from coarse to fine.
+    channels: list[PositiveInt] = Field([256, 128, 64, 32, 16], min_length=1)
 
 
-class Stain(Pretext):
-    """A U-Net on the encoder, under an L1 loss."""
+class Stain(Translation):
+    """A U-Net draws the eosin image from the haematoxylin image."""
 
     Options = StainOptions
 
     def __init__(self, context: Context, **options: object) -> None:
         super().__init__(context, **options)
-        levels = [level["num_chs"] for level in self.encoder.network.feature_info]
-        channels = self.options.channels[-len(levels) :]
+        with torch.no_grad():
+            maps = self.encoder.eval().pyramid(torch.zeros(1, 3, context.size_px, context.size_px))
+        levels, given = [level.shape[1] for level in maps], self.options.channels
+        channels = (given[:1] * len(levels) + given)[-len(levels) :]
         self.decoder = UnetDecoder([3, *levels], channels, n_blocks=len(channels))
         self.head = nn.Conv2d(channels[-1], 1, 3, padding=1)
-
-    def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
-        rows = np.flatnonzero(index.label_scale.to_numpy() & with_tissue(index))
-        return Plan(rows[:, None], np.zeros_like(rows))
+        self.train()
 
     def pair(self, batch: Batch) -> tuple[Tensor, ...]:
-        """The haematoxylin and eosin images, each exp(−concentration) as [N, 1, H, W]."""
-        tiles = batch.images[:, 0]
-        if self.training and self.options.mirror:
-            tiles = mirror(tiles, symmetries(len(tiles), tiles.device))
-        return concentrations(tiles, batch.stains[:, 0], self.context.stain).neg_().exp_().split(1, dim=1)
+        """The haematoxylin and eosin images, each exp(−concentration)."""
+        amounts = concentrations(batch.images[:, 0], batch.stains[:, 0], self.context.stain)
+        return amounts.neg_().exp_().split(1, dim=1)
 
-    def predict(self, haematoxylin: Tensor) -> Tensor:
-        grey = haematoxylin.expand(-1, 3, -1, -1)
+    def predict(self, images: Tensor) -> Tensor:
+        grey = images.expand(-1, 3, -1, -1)
         return self.head(self.decoder([grey, *self.encoder.pyramid(grey)])).float().sigmoid()
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        haematoxylin, eosin = self.pair(batch)
-        return {"loss": l1_loss(self.predict(haematoxylin), eosin)}
+    def loss(self, predicted: Tensor, target: Tensor) -> Tensor:
+        return l1_loss(predicted, target)

@@ -1,7 +1,5 @@
 """Regions for pretraining: a low-magnification view, and the tiles that it is made of."""
 
-from typing import Any
-
 import numpy as np
 from PIL import Image
 
@@ -10,9 +8,7 @@ from histotailor.slides.image import TileImage
 from histotailor.slides.settings import RegionSettings, TileSettings
 from histotailor.slides.slide import RESAMPLING, Slide
 from histotailor.slides.tissue import Tissue, glass_colour, stained
-from histotailor.tiles.shard import REGION_VIEW, encode
-
-Row = dict[str, Any]
+from histotailor.tiles.shard import REGION_VIEW, Row, stored
 
 
 def choose(tissue: Tissue, side: float, settings: RegionSettings, rng: np.random.Generator) -> np.ndarray:
@@ -53,6 +49,6 @@ def _rows(
     corners = np.round(corner + grid.squares(range(cells), range(cells), side)).astype(int)
     parts = zip(range(cells**2), corners, shares, grid.cut(pixels, cells), strict=True)
     return [
-        {"cell": cell, "x": x, "y": y, "stained": share, "he": encode(image, settings.lossless)}
+        {"cell": cell, "x": x, "y": y, "stained": share, **stored(image, settings.lossless)}
         for cell, (x, y), share, image in [(REGION_VIEW, corner, shares.mean(), view), *parts]
     ]

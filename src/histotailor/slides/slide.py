@@ -44,6 +44,10 @@ class Slide:
         # Where the scanned area starts, which is QuPath's (0, 0).
         x, y = (int(self.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         self.origin = x, y
+        self.end = (
+            x + int(self.properties.get("openslide.bounds-width", self.width - x)),
+            y + int(self.properties.get("openslide.bounds-height", self.height - y)),
+        )
         self.stated_mpp = float(self.properties.get("openslide.mpp-x", 0))
         self.mpp = pixel_size(path, self.stated_mpp, mpp)
         self._file = self.path.open("rb", buffering=0)

@@ -78,6 +78,14 @@ class Tissue:
         ]
         return np.array(counts) / length**2
 
+    def points(self, rng: np.random.Generator, count: int, box: tuple[float, ...]) -> np.ndarray:
+        """Random level-0 points [N, 2] of the tissue within a box, or none if it holds no tissue."""
+        left, top, right, bottom = np.array(box) / self.scale
+        left, top = math.ceil(left), math.ceil(top)
+        found = np.argwhere(self.mask[top : max(int(bottom), 0), left : max(int(right), 0)])
+        chosen = rng.choice(found, min(count, len(found)), replace=False)[:, ::-1] + (left, top)
+        return (chosen + rng.random(chosen.shape)) * self.scale
+
     def bounds(self) -> tuple[float, ...]:
         """Left, top, right and bottom of the tissue, in level-0 pixels."""
         columns, rows = np.flatnonzero(self.mask.any(0)), np.flatnonzero(self.mask.any(1))

@@ -1,17 +1,20 @@
-"""Builds the ensemble, scores every method, and saves the models."""
-
-import json
+"""Builds the ensemble, scores and compares every method, and saves the models."""
 
 import pandas as pd
 
-from histotailor.config import ENSEMBLE
+from histotailor.config import Params
+from histotailor.evaluation import statistics
 from histotailor.evaluation.ensemble import combine
-from histotailor.evaluation.scores import FIT, MACRO, score
-from histotailor.models.card import WEIGHTS, Member, ModelCard
+from histotailor.evaluation.scores import FIT, MACRO, by_group, score
+from histotailor.evaluation.settings import ENSEMBLE
+from histotailor.models.card import Member, ModelCard
 from histotailor.models.settings import COLOUR
+from histotailor.problems import Problems
 from histotailor.stages import layout, results
+from histotailor.stages.classes import named
 from histotailor.stages.export import write_csv
 from histotailor.stages.labelled import SPLITS, Labelled
+from histotailor.stages.methods import resolve
 from histotailor.stages.study import Study
 from histotailor.store import link
 
@@ -21,14 +24,12 @@ Weights = dict[tuple[str, str, int], dict[str, float]]
 
 def run(study: Study) -> None:
     params, about = study.params, Labelled.load()
-    for folder in (layout.RESULTS, layout.MODELS):
-        folder.mkdir(parents=True, exist_ok=True)
+    layout.PLOTS.mkdir(parents=True, exist_ok=True)
     for method in params.methods:
         if (history := layout.PRETRAIN / method / layout.HISTORY).exists():
-            link(history, layout.RESULTS / "plots" / "pretraining" / f"{method}.csv")
+            link(history, layout.PLOTS / "pretraining" / f"{method}.csv")
     if not about.classes:
-        layout.METRICS.write_text("{}\n")
-        results.show()
+        _write_nothing()
         return
 
     # From params, never from the folder, which keeps the outputs of removed methods.
@@ -36,41 +37,67 @@ def run(study: Study) -> None:
         name: pd.read_parquet(layout.FINETUNE / name / layout.PREDICTIONS)
         for name in (COLOUR, *params.methods)
     }
-    ensemble, weights = _ensemble(
-        {name: tables[name] for name in params.ensemble.members or params.methods}, about
-    )
-    predictions = pd.concat([*tables.values(), ensemble], ignore_index=True).assign(synthetic=about.synthetic)
-    predictions = predictions[[*FIT, *predictions.columns.drop(FIT)]]
+    ensemble, weights = _ensemble([tables[name] for name in params.ensemble.members or _on_he(params)], about)
+    predictions = pd.concat([*tables.values(), *ensemble], ignore_index=True)
+    predictions = predictions[[*FIT, *predictions.columns.drop(FIT)]].assign(synthetic=about.synthetic)
     scores = score(predictions, about.classes)
-    scores = scores.assign(
-        note=scores["class"].map(about.unscorable).astype("str"), synthetic=about.synthetic
-    )
+    scores = scores.merge(predictions[[*FIT, "labels"]].drop_duplicates(FIT), on=FIT)
+    scores["note"] = scores["class"].map(about.unscorable).astype("str")
+    headline = named(params, about.classes, Problems()).headline
+    comparison = statistics.compare(predictions, about.classes, headline)
 
     predictions.to_parquet(layout.RESULTS / layout.PREDICTIONS, index=False)
-    write_csv(scores, layout.SCORES)
-    write_csv(pd.read_parquet(SPLITS), layout.RESULTS / "splits.csv")
-    macro = scores[scores["class"] == MACRO]
-    _save_models(macro, weights, about)
-    largest = ensemble.budget == ensemble.budget.iloc[-1]
-    _write_for_dvc(macro, ensemble[largest & (ensemble.protocol == params.protocols[0])], about)
-    results.show()
+    for path, table in {
+        layout.SCORES: scores,
+        layout.COMPARISON: comparison,
+        layout.T_TESTS: statistics.t_tests(scores),
+        layout.SUBGROUPS: by_group(predictions, pd.read_parquet(layout.GROUPS), about.classes),
+    }.items():
+        write_csv(table.assign(synthetic=about.synthetic), path)
+    write_csv(pd.read_parquet(SPLITS), layout.SPLITS)
+    _save_models(scores[scores["class"] == MACRO], weights, about, [*_on_he(params), COLOUR, ENSEMBLE])
+
+    split, mark = results.headline_split(scores.split), " (synthetic)" if about.synthetic else ""
+    means = comparison[comparison.split == split]
+    names = means.method + ", " + means.protocol + ", " + means.budget + f", {split}{mark}"
+    write_csv(pd.DataFrame({"model": names, "f1": means.f1}), layout.PLOTS / "f1.csv")
+    study.tracker.log({"fits": len(scores.drop_duplicates(FIT))})
 
 
-def _ensemble(members: dict[str, pd.DataFrame], about: Labelled) -> tuple[pd.DataFrame, Weights]:
+def _write_nothing() -> None:
+    """DVC wants every output to exist, labels or not."""
+    for path in (layout.SCORES, layout.SPLITS, layout.COMPARISON):
+        write_csv(pd.DataFrame(columns=["split"]), path)
+    pd.DataFrame().to_parquet(layout.RESULTS / layout.PREDICTIONS)
+    layout.MODELS.mkdir(exist_ok=True)
+    (layout.MODELS / "none.txt").write_text("There are no models until there are labels.\n")
+
+
+def _on_he(params: Params) -> list[str]:
+    return [name for name in params.methods if resolve(params, name).encoder.stain == "he"]
+
+
+def _ensemble(members: list[pd.DataFrame], about: Labelled) -> tuple[list[pd.DataFrame], Weights]:
+    """Under each protocol, the members that have it. A lone one counts only if no protocol has two."""
     tables, weights = [], {}
-    for fit, rows in pd.concat(members.values()).groupby(FIT[1:], sort=False):
-        table, found = combine([rows[rows.method == name] for name in members], about.classes)
+    fits = pd.concat(members).groupby(FIT[1:], sort=False) if members else ()
+    fewest = min(2, max((rows.method.nunique() for _, rows in fits), default=0))
+    for fit, rows in fits:
+        parts = dict(iter(rows.groupby("method", sort=False)))
+        if len(parts) < fewest:
+            continue
+        table, found = combine(list(parts.values()), about.classes)
         tables.append(table.assign(method=ENSEMBLE))
-        weights[fit] = {name: float(weight) for name, weight in zip(members, found, strict=True) if weight}
-    return pd.concat(tables), weights
+        weights[fit] = {name: float(weight) for name, weight in zip(parts, found, strict=True) if weight}
+    return tables, weights
 
 
-def _save_models(macro: pd.DataFrame, weights: Weights, about: Labelled) -> None:
+def _save_models(macro: pd.DataFrame, weights: Weights, about: Labelled, deployable: list[str]) -> None:
     """Saves each method's and fold's model at the largest budget. `best` is the best on validation tiles."""
     # Each fold's last budget is its largest.
     fits = macro[macro.split == "validation"].drop_duplicates(["method", "protocol", "fold"], keep="last")
     mean = fits.groupby(["method", "protocol"]).f1.transform("mean")
-    ranked = fits.assign(mean=mean, plain=fits.method != ENSEMBLE)
+    ranked = fits.assign(mean=mean, plain=fits.method != ENSEMBLE)[fits.method.isin(deployable)]
     best = ranked.sort_values(["mean", "plain", "f1"], ascending=[False, True, False], kind="stable").index[0]
 
     for fit in fits.itertuples():
@@ -78,29 +105,13 @@ def _save_models(macro: pd.DataFrame, weights: Weights, about: Labelled) -> None
         folder, members = layout.MODELS / f"{fit.method}-{fit.protocol}-fold{fit.fold}", []
         for method, share in shares.items():
             fitted = layout.FINETUNE / method / f"{fit.protocol}-{fit.fold}"
-            link(fitted / WEIGHTS, folder / f"{method}.safetensors")
             member = Member.model_validate_json((fitted / layout.MEMBER).read_bytes())
+            for source, target in zip(member.files(fitted), member.files(folder), strict=True):
+                link(source, target)
             members.append(member.model_copy(update={"weight": share}))
         facts = {"protocol": fit.protocol, "budget": fit.budget, "fold": fit.fold, "validation_f1": fit.f1}
-        ModelCard(**about.model_dump(exclude={"unscorable"}), **facts, members=members).save(folder)
+        ModelCard(**about.model_dump(exclude={"unscorable", "size_px"}), **facts, members=members).save(
+            folder
+        )
         if fit.Index == best:
             link(folder, layout.MODELS / "best")
-
-
-def _write_for_dvc(macro: pd.DataFrame, ensemble: pd.DataFrame, about: Labelled) -> None:
-    """The metrics and plots. Metrics go to git, so they name no patient or slide."""
-    means = (
-        macro.groupby(["split", "method", "protocol", "budget"], sort=False).f1.mean().round(4).reset_index()
-    )
-    metrics: dict[str, dict[str, float]] = {}
-    kind = "synthetic_" if about.synthetic else ""
-    for row in means.itertuples():
-        metrics.setdefault(f"{kind}{row.split}_f1", {})[f"{row.method}/{row.protocol}/{row.budget}"] = row.f1
-    layout.METRICS.write_text(json.dumps(metrics, indent=2) + "\n")
-
-    split, mark = results.headline(macro.split), " (synthetic)" if about.synthetic else ""
-    means = means[means.split == split]
-    names = means.method + ", " + means.protocol + ", " + means.budget + f", {split}{mark}"
-    write_csv(pd.DataFrame({"model": names, "f1": means.f1}), layout.RESULTS / "plots" / "f1.csv")
-    confusion = ensemble.loc[ensemble.split == split, ["label", "predicted"]] + mark
-    write_csv(confusion, layout.RESULTS / "plots" / "confusion.csv")

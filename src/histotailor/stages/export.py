@@ -4,11 +4,28 @@ from pathlib import Path
 
 import pandas as pd
 
-FORMULA = r"^([=+\-@\t\r])"
+FORMULA = r"('*[=+\-@\t\r])"
+TEXT = ["method", "protocol", "budget", "split", "class", "patient", "site", "column", "value", "note"]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    text = {name: table[name].str.replace(FORMULA, r"'\1", regex=True) for name in table.select_dtypes("str")}
-    table.assign(**text).to_csv(path, index=False)
+    _replaced(table, f"^{FORMULA}", r"'\1").to_csv(path, index=False)
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """The table as it was before `write_csv`."""
+    table = pd.read_csv(
+        path,
+        dtype=dict.fromkeys(TEXT, "str"),
+        keep_default_na=False,
+        na_values=[""],
+    )
+    return _replaced(table, f"^'{FORMULA}", r"\1")
+
+
+def _replaced(table: pd.DataFrame, pattern: str, by: str) -> pd.DataFrame:
+    return table.assign(
+        **{name: table[name].str.replace(pattern, by, regex=True) for name in table.select_dtypes("str")}
+    )

@@ -1,97 +1,139 @@
 """One method's fits and predictions, by way of the store, so that each is made once."""
 
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from safetensors.torch import load_file
-from scipy.special import softmax
+import torch
 
 from histotailor.evaluation import protocols
 from histotailor.evaluation.budgets import LEARNING
-from histotailor.models.card import WEIGHTS, EncoderCard
+from histotailor.models import heads
+from histotailor.models.card import WEIGHTS, EncoderCard, Member
 from histotailor.models.encoder import Encoder, save_weights
 from histotailor.models.model import Classifier
-from histotailor.models.settings import COLOUR, EncoderSettings
+from histotailor.models.settings import COLOUR
 from histotailor.stages import layout
+from histotailor.stages.features import features_of
+from histotailor.stages.labelled import Labelled
+from histotailor.stages.methods import resolve
+from histotailor.stages.pool import pool_tiles
 from histotailor.stages.study import Study
-from histotailor.store import digest
+from histotailor.store import Store, digest, link
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.batches import infer
 from histotailor.training.device import Device
+from histotailor.training.loop import Metrics
+
+HEAD = "head.safetensors"
 
 
-@dataclass
 class Fitter:
-    study: Study
-    method: str
-    tiles: Tiles
-    classes: int
+    def __init__(self, study: Study, name: str, about: Labelled, empty: str | None) -> None:
+        self.study, self.name, self.method = study, name, resolve(study.params, name)
+        self.classes, self.empty = len(about.classes), about.classes.index(empty) if empty else None
+        self.store = study.store("finetune")
+        self.device = Device.choose(study.local.device, study.workers)
+        self.folder = layout.PRETRAIN / name
+        if name == COLOUR:
+            self.folder = self.store.resumable(COLOUR, Encoder(self.method.encoder).save)
+        self.settings = EncoderCard.load(self.folder).encoder
+        self.identity = digest(self.settings, self.folder / WEIGHTS)
+        self.view = self.settings.view(about.size_um, about.size_px)
+        self.tiles = about.tiles(self.view)
 
-    def __post_init__(self) -> None:
-        self.store = self.study.store("finetune")
-        self.device = Device.choose(self.study.local.device, self.study.workers)
-        self.folder = None if self.method == COLOUR else layout.PRETRAIN / self.method
-        self.settings = EncoderCard.load(self.folder).encoder if self.folder else EncoderSettings(name=COLOUR)
-        self.identity = digest(self.settings, self.folder and self.folder / WEIGHTS)
+    def _features(self, tiles: Tiles) -> np.ndarray:
+        store = Store(self.store.entry(self.identity).with_suffix(".features"), "")
+        return features_of(tiles, store, lambda chunk: protocols.embed(self._frozen, chunk, self.device))
 
-    def encoder(self) -> Encoder:
-        return Encoder.load(self.folder) if self.folder else Encoder(self.settings)
-
-    def views(self, protocol: str) -> int:
-        return self.study.params.finetune.test_views if protocol == "finetune" else 1
+    @cached_property
+    def _frozen(self) -> Encoder:
+        return Encoder.load(self.folder)
 
     @cached_property
     def features(self) -> np.ndarray:
-        return protocols.embed(self.encoder(), self.tiles, self.device)
+        return self._features(self.tiles)
 
-    def fit(self, protocol: str, learning: pd.DataFrame, seed: int) -> Path:
-        """The file of the classifier's weights."""
-        settings = self.study.params.finetune
+    @cached_property
+    def _centres(self) -> Path:
+        """The store's entry for the k-means of the unlabelled patches."""
+        tiles = pool_tiles("patches", self.view, stains=False)
+        count, seed = self.study.params.cluster.count, self.study.params.seed
+        return self.store.resumable(
+            (self.identity, tiles.index[["digest"]], count, seed),
+            lambda folder: np.save(
+                folder / "centres.npy", protocols.centres(self._features(tiles), count, seed)
+            ),
+        )
+
+    def _test_views(self, protocol: str) -> int:
+        return self.method.finetune.test_views if protocol == "finetune" else 1
+
+    def fit(self, protocol: str, learning: pd.DataFrame, seed: int, title: str) -> Path:
+        """A folder with the head, and with the encoder's weights if they were trained."""
         train, validation = (learning[learning.split == split] for split in LEARNING)
         contents = (
             self.tiles.having(learning).contents().drop(columns=["path", "patient", "site", "role", "label"])
         )
-        key = (self.identity, protocol, protocol == "finetune" and settings, self.classes, contents, seed)
+        settings: object = self.method.finetune if protocol == "finetune" else None
+        if protocol == "cluster":
+            settings = self._centres.name, self.empty
+        key = (self.identity, protocol, settings, self.classes, contents, seed)
+
+        def log(metrics: Metrics) -> None:
+            self.study.tracker.log({f"{title}/{name}": value for name, value in metrics.items()})
 
         def build(folder: Path) -> None:
+            head: torch.nn.Module
+            targets = train.target.to_numpy()
             if protocol == "linear":
-                features, targets = self.features[train.index], train.target.to_numpy()
-                classifier = protocols.linear(self.encoder(), self.classes, features, targets)
+                head = protocols.linear(self.classes, self.features[train.index], targets)
+            elif protocol == "cluster":
+                centres = np.load(self._centres / "centres.npy")
+                head = protocols.cluster(
+                    self.classes, centres, self.features[train.index], targets, self.empty
+                )
             else:
-                sets = self.tiles.having(train), self.tiles.having(validation)
-                classifier = protocols.finetune(
-                    self.encoder(),
+                encoder = Encoder.load(self.folder)
+                head = protocols.finetune(
+                    encoder,
                     self.classes,
-                    *sets,
-                    settings,
+                    self.tiles.having(train),
+                    self.tiles.having(validation),
+                    self.method.finetune,
                     seed,
                     self.device,
                     self.store.checkpoint(key),
-                )
-            save_weights(classifier.state_dict(), folder / WEIGHTS)
+                    log,
+                ).head
+                save_weights(encoder.network.state_dict(), folder / WEIGHTS)
+            save_weights(head.state_dict(), folder / HEAD)
 
-        return self.store.resumable(key, build) / WEIGHTS
+        return self.store.resumable(key, build)
 
-    def predict(self, protocol: str, weights: Path, held: pd.DataFrame) -> np.ndarray:
+    @torch.no_grad()
+    def predict(self, protocol: str, fitted: Path, held: pd.DataFrame) -> np.ndarray:
         def build(folder: Path) -> None:
-            state = load_file(weights)
-            if protocol == "linear":
-                logits = (
-                    self.features[held.index] @ state["head.weight"].numpy().T + state["head.bias"].numpy()
+            head = heads.load(fitted / HEAD)
+            if protocol == "finetune":
+                classifier = self.device.place(
+                    Classifier(Encoder.restore(self.settings, fitted / WEIGHTS), head)
                 )
-                probabilities = softmax(logits, axis=1)
-            else:
-                classifier = Classifier(Encoder.blank(self.settings), self.classes)
-                classifier.load_state_dict(state)
-                predict = partial(
-                    self.device.place(classifier).eval().probabilities, views=self.views(protocol)
-                )
+                predict = partial(classifier.eval().probabilities, views=self._test_views(protocol))
                 probabilities = infer(predict, self.tiles.having(held), self.device)
+            else:
+                parts = torch.from_numpy(self.features[held.index]).split(256)
+                probabilities = torch.cat([head(part) for part in parts]).softmax(1).numpy()
             np.save(folder / "probabilities.npy", probabilities)
 
-        return np.load(
-            self.store.resumable((weights.parent.name, held[["digest"]]), build) / "probabilities.npy"
-        )
+        return np.load(self.store.resumable((fitted.name, held[["digest"]]), build) / "probabilities.npy")
+
+    def keep(self, protocol: str, fitted: Path, out: Path) -> None:
+        """Puts a fit in the stage's output, as a member of a model."""
+        facts = {"size_px": self.view.size_px, "test_views": self._test_views(protocol)}
+        member = Member(method=self.name, weight=1, encoder=self.settings, **facts)
+        weights, head = member.files(out)
+        link((fitted if protocol == "finetune" else self.folder) / WEIGHTS, weights)
+        link(fitted / HEAD, head)
+        (out / layout.MEMBER).write_text(member.model_dump_json(), encoding="utf-8")

@@ -4,23 +4,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from histotailor.cohort import labelling, splits
-from histotailor.cohort.cohort import SCALE_TOLERANCE
-from histotailor.cohort.files import verified
+from histotailor.cohort.cohort import IHC
+from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import Problems, refusal
-from histotailor.slides.image import TileImage
-from histotailor.slides.settings import TileSettings
-from histotailor.slides.slide import Slide
 from histotailor.stages import layout
 from histotailor.stages.labelled import PATIENTS, SPLITS, Labelled
-from histotailor.stages.sources import SHARD, build_shards
+from histotailor.stages.sources import SHARD, build_shards, open_image, open_section, views_of
+from histotailor.stages.stain import separate_shards
 from histotailor.stages.study import Study
-from histotailor.store import link
+from histotailor.store import link, seeded
 from histotailor.terminal import console, report
 from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
+from histotailor.tiles.view import View
 
 
 def run(study: Study) -> None:
@@ -28,17 +28,16 @@ def run(study: Study) -> None:
     if marks.empty:
         Labelled(size_px=params.tile.size_px).save()
         return
-    from histotailor.stages.stain import separate_shards  # imports torch, which the workers have no use for
 
-    settings = (params.tile, params.label.min_share)
-    rows = marks[["source", "is_slide", "path", "mpp", "label", "x", "y", "outline"]]
+    settings = (params.tile.size_um, params.label, params.seed if params.label.centres else 0)
+    rows = marks[["source", "is_slide", "path", "mpp", *IHC, "views", "label", "x", "y", "outline"]]
     for name, entry in build_shards(
         study, study.store("label"), rows, settings, partial(_cut, *settings)
     ).items():
         link(entry / SHARD, layout.LABELLED / "shards" / f"{name}.arrow")
     files = layout.shards(layout.LABELLED)
     patients = marks[["source", "patient", "site", "role"]].drop_duplicates("source")
-    tiles = Tiles.open(files).index.merge(patients, on="source")
+    tiles = Tiles.open(files).showing(View("he", params.tile.size_px)).index.merge(patients, on="source")
 
     problems = Problems()
     fix = "Annotate larger areas of tissue, or lower label.min_share or tile.size_um."
@@ -57,11 +56,9 @@ def run(study: Study) -> None:
     splits.folds(tiles, params.split, params.seed).to_parquet(SPLITS, index=False)
     patients.to_parquet(PATIENTS, index=False)
     separate_shards(study, files, layout.LABELLED / "stains")
-    size_um = marks.size_um.median()
-    one_scale = ((marks.size_um / size_um - 1).abs() <= SCALE_TOLERANCE).all()
     Labelled(
         classes=classes,
-        size_um=size_um if one_scale else None,
+        size_um=marks.size_um.iloc[0],
         size_px=params.tile.size_px,
         synthetic=marks.synthetic.any(),
         unscorable=unscorable,
@@ -69,19 +66,29 @@ def run(study: Study) -> None:
     console.print(
         "Labelled tiles: " + ", ".join(f"{(tiles.label == name).sum()} {name}" for name in classes) + "."
     )
+    study.tracker.log({"tiles": len(tiles), "patients": tiles.patient.nunique(), "classes": len(classes)})
 
 
-def _cut(tile: TileSettings, min_share: float, folder: Path, marks: pd.DataFrame, threads: int) -> None:
-    rows: list[dict[str, Any]] = []
-    for (source, name), group in marks.groupby(["source", "path"]):
+def _cut(
+    size_um: float, settings: LabelSettings, seed: int, folder: Path, marks: pd.DataFrame, threads: int
+) -> None:
+    rows: list[shard.Row] = []
+
+    def keep(first: Any, x: int, y: int, label: str, view: View, image: np.ndarray) -> None:
+        place = {"source": first.source, "path": first.path, "x": x, "y": y, "label": label}
+        rows.append(place | shard.stored(image, True, view.stain))
+
+    for _, group in marks.groupby(["source", "path"]):
         first = group.iloc[0]
-        path = verified(first.file, first.is_slide, source)
         if first.is_slide:
-            with Slide(path, first.mpp) as slide:
-                cut = labelling.of_slide(slide, group, tile, min_share)
+            with open_section(first) as section:
+                for x, y, label in labelling.positions(
+                    section.he, group, size_um, settings, seeded("label", seed, first.source)
+                ):
+                    for view in views_of(first):
+                        keep(first, x, y, label, view, section.read(x, y, size_um, view))
         else:
-            image = TileImage(path)
-            pixels = shard.encode(image.read(tile.size_px), lossless=True)
-            cut = [{"x": image.x, "y": image.y, "label": first.label, "he": pixels}]
-        rows += [{**row, "source": source, "path": name} for row in cut]
+            image = open_image(first)
+            for view in views_of(first):
+                keep(first, image.x, image.y, first.label, view, image.read(view.size_px))
     shard.write_tiles(folder / SHARD, rows, shard.LABELLED)

@@ -2,9 +2,12 @@
 
 from typing import Self
 
+import pandas as pd
 from pydantic import BaseModel
 
 from histotailor.stages import layout
+from histotailor.tiles.tiles import Tiles
+from histotailor.tiles.view import View
 
 ABOUT = layout.LABELLED / "about.json"
 PATIENTS = layout.LABELLED / "patients.parquet"
@@ -17,6 +20,14 @@ class Labelled(BaseModel):
     size_px: int
     synthetic: bool = False
     unscorable: dict[str, str] = {}
+
+    def tiles(self, view: View | None = None) -> Tiles:
+        """With each tile's `patient`, `site`, `role` and `target`, the number of its class."""
+        tiles = Tiles.open(layout.shards(layout.LABELLED), layout.LABELLED / "stains")
+        index = tiles.showing(view or View("he", self.size_px)).index.merge(
+            pd.read_parquet(PATIENTS), on="source"
+        )
+        return tiles.having(index.assign(target=pd.Index(self.classes).get_indexer(index.label)))
 
     def save(self) -> None:
         ABOUT.parent.mkdir(parents=True, exist_ok=True)

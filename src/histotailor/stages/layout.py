@@ -4,27 +4,41 @@ from pathlib import Path
 
 DATA = Path("data")
 
+SETS = ("regions", "zooms", "patches")
+
 SCAN = DATA / "scan"
-SOURCES = SCAN / "sources.parquet"
+SOURCES = SCAN / "sources"  # a table for each set
 POOL = SCAN / "pool.parquet"
 MARKS = SCAN / "labels.parquet"
+GROUPS = SCAN / "groups.parquet"
+COHORT = SCAN / "cohort.csv"
 CODE = SCAN / "code"
 SURVEY = SCAN / "survey"
 
-TILES = DATA / "tiles" / "regions"
-STAINS = DATA / "stains" / "regions"
+TILES = DATA / "tiles"  # a folder for each set
+STAINS = DATA / "stains"
 LABELLED = DATA / "labelled"
 PRETRAIN = DATA / "pretrain"
 FINETUNE = DATA / "finetune"
 # In each method's folder:
 HISTORY = "history.csv"
 SEEN = "seen.parquet"
+EXAMPLES = "examples.json"
 PREDICTIONS = "predictions.parquet"
 MEMBER = "member.json"
 
 RESULTS = DATA / "results"
 SCORES = RESULTS / "scores.csv"
+SPLITS = RESULTS / "splits.csv"
+STATISTICS = RESULTS / "statistics"
+COMPARISON = STATISTICS / "comparison.csv"
+T_TESTS = STATISTICS / "t_tests.csv"
+SUBGROUPS = STATISTICS / "subgroups.csv"
+PLOTS = RESULTS / "plots"
+REPORT = RESULTS / "report.html"
+FIGURES = RESULTS / "figures"
 MODELS = DATA / "models"
+SUMMARY = DATA / "summary"
 METRICS = DATA / "metrics.json"
 
 

@@ -1,51 +1,47 @@
-"""From a method in params.yaml to its encoder, task and recipe."""
+"""A method's settings, once its own are laid over the study's."""
 
-from inspect import isabstract
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
 
-import torch
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-
-from histotailor.config import PARAMS, Params
-from histotailor.models.encoder import Encoder
-from histotailor.pretext.base import Context, Pretext
-from histotailor.problems import Problems, refusal
-from histotailor.settings import Settings
+from histotailor.cohort.files import fingerprint
+from histotailor.config import Method, Params
+from histotailor.evaluation.settings import FinetuneSettings, Protocol
+from histotailor.models.settings import COLOUR, EncoderSettings
+from histotailor.stages.study import Study
 from histotailor.training.settings import Recipe
 
 
-class Pretraining(NamedTuple):
-    context: Context
-    recipe: Recipe
-    task: type[Pretext] | None = None
-    options: Settings = Settings()
+@dataclass(frozen=True)
+class Resolved:
+    encoder: EncoderSettings
+    pretrain: Recipe
+    finetune: FinetuneSettings
+    protocols: list[Protocol]
 
 
-def resolve(params: Params, name: str) -> Pretraining:
-    method = params.methods[name]
-    context = Context(method.encoder or params.encoder, params.regions.cells, params.stain)
-    recipe = Recipe.model_validate(params.pretrain.model_dump() | method.pretrain)
-    if not method.task:
-        return Pretraining(context, recipe)
-    options = dict(method.task)
-    target = options.pop("_target_")
-    try:
-        task = instantiate({"_target_": target, "_partial_": True}).func
-    except InstantiationException as error:
-        cause = f"{target} cannot be imported ({' '.join(str(error.__cause__ or error).split())})"
-        raise refusal(f"{PARAMS}: methods.{name}.task", cause, "Correct _target_.") from None
-    if not (isinstance(task, type) and issubclass(task, Pretext)) or isabstract(task):
-        raise refusal(
-            f"{PARAMS}: methods.{name}.task", f"{target} is not a Pretext with a plan and a forward"
-        )
-    return Pretraining(context, recipe, task, task.Options.parse(options, PARAMS, "methods", name, "task"))
+def resolve(params: Params, name: str) -> Resolved:
+    colour = Method(encoder=EncoderSettings(name=COLOUR), protocols=["linear"])
+    method = params.methods.get(name, colour)
+    encoder = method.encoder or params.encoder
+    return Resolved(
+        # A pretext task teaches the network the scale of the study's tiles.
+        encoder.model_copy(update={"mpp": None}) if method.task else encoder,
+        Recipe.model_validate(params.pretrain.model_dump() | method.pretrain),
+        FinetuneSettings.model_validate(params.finetune.model_dump() | method.finetune),
+        list(dict.fromkeys(method.protocols or params.protocols)),
+    )
 
 
-def check(params: Params) -> None:
-    """Refuses a method that cannot be built, before anything is tiled."""
-    problems = Problems()
-    for name in params.methods:
-        with problems.gathering(), torch.device("meta"):
-            Encoder.blank(resolve(params, name).context.encoder)
-    problems.stop_if_blocked()
+def located(study: Study, encoder: EncoderSettings) -> EncoderSettings:
+    """With its checkpoint's path on this machine."""
+    path = encoder.checkpoint and str(study.resolve(encoder.checkpoint).absolute())
+    return encoder.model_copy(update={"checkpoint": path})
+
+
+def checkpoint_contents(study: Study, encoder: EncoderSettings) -> list[str]:
+    """The fingerprints of its checkpoint's files."""
+    if not encoder.checkpoint:
+        return []
+    path = study.resolve(encoder.checkpoint)
+    files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
+    return [fingerprint(file, is_slide=True) for file in files]

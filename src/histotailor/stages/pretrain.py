@@ -3,53 +3,75 @@
 from pathlib import Path
 
 import pandas as pd
+import torch
 
 from histotailor.cohort.splits import held_out
 from histotailor.models.encoder import Encoder
-from histotailor.problems import refusal
-from histotailor.stages import layout
-from histotailor.stages.methods import resolve
+from histotailor.pretext.base import Pretext
+from histotailor.problems import Problem, refusal
+from histotailor.report.pictures import Example, Examples
+from histotailor.stages import layout, tasks
+from histotailor.stages.methods import checkpoint_contents, resolve
+from histotailor.stages.pool import pool_tiles
 from histotailor.stages.study import Study
 from histotailor.store import link, seeded
-from histotailor.terminal import console
+from histotailor.terminal import console, report
 from histotailor.tiles.tiles import Tiles
+from histotailor.tiles.view import View
+from histotailor.training.batches import batches
 from histotailor.training.device import Device
 from histotailor.training.loop import Metrics, fit
 
+EXAMPLES = 4
+
 
 def run(study: Study, method: str) -> None:
-    seed, store = study.params.seed, study.store("pretrain", method)
-    context, recipe, kind, options = resolve(study.params, method)
+    seed, store, out = study.params.seed, study.store("pretrain", method), layout.PRETRAIN / method
+    settings, context = resolve(study.params, method), tasks.context(study, method)
+    start = (settings.encoder, checkpoint_contents(study, settings.encoder), seed)
     device = Device.choose(study.local.device, study.workers)
     device.seed(seed)
-    if kind is None:
-        entry = store.resumable((context.encoder, seed), lambda folder: Encoder(context.encoder).save(folder))
-        link(entry, layout.PRETRAIN / method)
+    if not study.params.methods[method].task:
+        link(store.resumable(start, lambda folder: Encoder(context.encoder).save(folder)), out)
         return
 
-    tiles = Tiles.open(layout.shards(layout.TILES), layout.STAINS)
-    tiles = tiles.having(tiles.index.merge(pd.read_parquet(layout.POOL), on="source"))
-    key = (kind.__qualname__, options, context, recipe, seed, tiles.contents())
+    kind, options = tasks.task_of(study.params, method)
+    stains = ("he", "ihc") if kind.needs_ihc else ("he",)
+    tiles = pool_tiles(kind.tiles, *(View(stain, context.size_px) for stain in stains))
+    geometry = {"regions": context.cells, "zooms": context.fields_um}.get(kind.tiles)
+    key = (start, kind.__qualname__, options, context.stain, geometry, settings.pretrain, tiles.contents())
+
+    def log(metrics: Metrics) -> None:
+        console.print("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+        study.tracker.log(metrics)
 
     def build(folder: Path) -> None:
         task = kind(context, **options.model_dump())
         usable = tiles.index.patient.iloc[task.plan(tiles.index, seeded(seed)).rows[:, 0]]
         if usable.empty:
-            fix = (
-                f"See {layout.TILES}/thumbnails, and lower regions.min_tissue, regions.cells or tile.size_um."
-            )
-            raise refusal(
-                f"methods.{method}", "no patient outside the test set has tiles to pretrain on", fix
-            )
+            cause = f"no patient outside the test set has {kind.tiles} to pretrain on"
+            raise refusal(f"methods.{method}", cause, f"See {layout.TILES / kind.tiles}/thumbnails.")
         held = tiles.index.patient.isin(held_out(usable, seed))
         train, validation = tiles.having(tiles.index[~held]), tiles.having(tiles.index[held])
-        history = fit(task, train, validation or None, recipe, seed, device, store.checkpoint(key), _log)
+        history = fit(
+            task, train, validation or None, settings.pretrain, seed, device, store.checkpoint(key), log
+        )
         task.encoder.save(folder)
         pd.DataFrame(history).to_csv(folder / layout.HISTORY, index=False)
         tiles.index[["patient", "source"]].drop_duplicates().to_parquet(folder / layout.SEEN, index=False)
+        _examples(task, validation or train, history[-1], device).save(folder / layout.EXAMPLES)
 
-    link(store.resumable(key, build), layout.PRETRAIN / method)
+    link(store.resumable(key, build), out)
+    if warning := Examples.load(out / layout.EXAMPLES).warning:
+        report([Problem(f"methods.{method}", warning, blocks=False)])
 
 
-def _log(metrics: Metrics) -> None:
-    console.print("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+@torch.no_grad()
+def _examples(task: Pretext, tiles: Tiles, last_epoch: Metrics, device: Device) -> Examples:
+    rng = seeded("examples")
+    plan = task.plan(tiles.index, rng)
+    plan = plan.take(rng.permutation(len(plan.rows))[:EXAMPLES])
+    pictures, captions = task.examples(next(batches(tiles, plan, EXAMPLES, device)))
+    samples = list(map(Example.of, captions, pictures.float().cpu().numpy()))
+    description = (type(task).__doc__ or "").strip().partition("\n")[0]
+    return Examples(description=description, warning=task.warning(last_epoch), samples=samples)

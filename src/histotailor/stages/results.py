@@ -1,42 +1,53 @@
-"""The score table, for the terminal."""
+"""The score table and the verdict, for the terminal."""
 
 import pandas as pd
 
-from histotailor.evaluation.scores import MACRO
 from histotailor.problems import Problem, refusal
+from histotailor.report.verdict import score_name, verdict
 from histotailor.stages import layout
+from histotailor.stages.export import read_csv
 from histotailor.terminal import console, report
 
 SPLITS = ("validation", "test", "external")
 
 
-def headline(splits: pd.Series) -> str:
+def headline_split(splits: pd.Series) -> str:
     """The split to show where there is room for one."""
     return next(split for split in ("test", "external", "validation") if (splits == split).any())
 
 
+def largest_budget(scores: pd.DataFrame) -> str:
+    return scores.groupby("budget", sort=False).labels.mean().idxmax()
+
+
 def show() -> None:
-    if not layout.RESULTS.exists():
-        raise refusal(layout.RESULTS, "there are no results yet", "Run `dvc repro` in the study's folder.")
     if not layout.SCORES.exists():
+        raise refusal(layout.RESULTS, "there are no results yet", "Run `dvc repro` in the study's folder.")
+    scores, comparison = read_csv(layout.SCORES), read_csv(layout.COMPARISON)
+    if scores.empty:
         fix = f"The encoders are in {layout.PRETRAIN}. Set cohort.labels, and run `dvc repro` again."
         report([Problem("cohort.labels", "labels are needed to go on", fix, blocks=False)])
         return
 
-    scores = pd.read_csv(layout.SCORES, dtype={"budget": "str", "class": "str", "method": "str"})
-    folds = scores[scores["class"] == MACRO].groupby(["method", "protocol", "budget", "split"], sort=False).f1
+    headline = comparison["class"].iloc[0]
+    folds = (
+        scores[scores["class"] == headline].groupby(["method", "protocol", "budget", "split"], sort=False).f1
+    )
     cells = folds.agg(lambda f1: f"{f1.mean():.3f}" + (f" ± {f1.std():.3f}" if len(f1) > 1 else ""))
     table = cells.unstack("split", sort=False).filter(SPLITS).reset_index()
     count = scores.fold.nunique()
-    title = f"Macro F1, mean ± SD over {count} folds" if count > 1 else "Macro F1 of one fold"
+    title = f"Scores: {score_name(headline)}" + (
+        f", mean ± SD over {count} folds" if count > 1 else " of one fold"
+    )
     if scores.synthetic.any():
         title += ". SYNTHETIC cohort: this shows only that the pipeline works"
     console.print(f"\n{title}\n", style="bold")
     console.print(table.to_string(index=False) + "\n")
+    shown = (comparison.split == headline_split(scores.split)) & (comparison.budget == largest_budget(scores))
+    console.print(" ".join(verdict(comparison[shown])) + "\n")
     notes = scores.dropna(subset="note").drop_duplicates("class")
     report(
         Problem(f"class '{name}'", note, blocks=False) for name, note in notes[["class", "note"]].to_numpy()
     )
-    console.print(
-        f"Scores, predictions and splits: {layout.RESULTS}\nThe model to deploy: {layout.MODELS / 'best'}"
-    )
+    console.print(f"The report: {layout.REPORT}\nScores, predictions and splits: {layout.RESULTS}")
+    console.print(f"The model to deploy: {layout.MODELS / 'best'}")

@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from joblib import Parallel, delayed
 
+from histotailor.cohort.files import verified
 from histotailor.cohort.places import Places
+from histotailor.slides.image import TileImage
+from histotailor.slides.section import Section, opened
 from histotailor.stages import layout
 from histotailor.stages.study import Study
 from histotailor.store import Store
 from histotailor.terminal import console, track
+from histotailor.tiles.view import View
 
 IMAGES_PER_SHARD = 2000
 SHARD = "shard.arrow"
@@ -26,12 +32,26 @@ def places(study: Study) -> Places:
     )
 
 
+def open_section(row: Any) -> AbstractContextManager[Section]:
+    """The slide of a row that `build_shards` has located."""
+    ihc = verified(row.ihc_file, True, row.ihc_source) if row.ihc_source else None
+    return opened(verified(row.file, True, row.source), row.mpp, ihc, row.ihc_mpp)
+
+
+def open_image(row: Any) -> TileImage:
+    return TileImage(verified(row.file, False, row.source))
+
+
+def views_of(row: Any) -> list[View]:
+    return [view for view in View.all_in(row.views) if view.stain == "he" or row.ihc_source]
+
+
 def build_shards(
     study: Study, store: Store, rows: pd.DataFrame, settings: object, build: Callable[..., None]
 ) -> dict[str, Path]:
     """A store entry for each slide, and for each bucket of tile images, by its shard's name.
 
-    `build(folder, rows, threads)` gets a shard's rows, with each one's `file`.
+    `build(folder, rows, threads)` gets a shard's rows, with each one's `file` and `ihc_file`.
     """
     digits = max(1, math.ceil(math.log(max(1, (~rows.is_slide).sum() / IMAGES_PER_SHARD), 16)))
     names = rows.source.where(rows.is_slide, "images-" + rows.source.str[:digits])
@@ -47,7 +67,8 @@ def build_shards(
         processes = min(study.workers, len(missing))
 
         def job(name: str) -> object:
-            located = groups[name].assign(file=[files[source] for source in groups[name].source])
+            group = groups[name]
+            located = group.assign(file=group.source.map(files), ihc_file=group.ihc_source.map(files))
             threads = study.workers // processes
             return delayed(store.resumable)(keys[name], lambda folder: build(folder, located, threads))
 

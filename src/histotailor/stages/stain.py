@@ -6,42 +6,70 @@ from pathlib import Path
 
 import numpy as np
 
+from histotailor.report.pictures import Example, Examples
 from histotailor.stages import layout
 from histotailor.stages.study import Study
-from histotailor.stain.settings import StainSettings
-from histotailor.stain.vahadane import estimate
 from histotailor.store import link
 from histotailor.terminal import console, track
 from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
-from histotailor.training.batches import infer
-from histotailor.training.device import Device
+from histotailor.tiles.view import View
 
 STAINS = "stains.arrow"
 BATCH = 512
+EXAMPLES = 4
+MOST_SEARCHED = 20  # shards, for the examples
 
 
-def run(study: Study) -> None:
-    separate_shards(study, layout.shards(layout.TILES), layout.STAINS)
+def run(study: Study, name: str) -> None:
+    if total := separate_shards(study, layout.shards(layout.TILES / name), layout.STAINS / name):
+        console.print(f"Stains of {total} images in {layout.STAINS / name}.")
+        study.tracker.log({"images": total})
 
 
-def separate_shards(study: Study, files: Sequence[Path], out: Path) -> None:
-    store, settings = study.store("stain"), study.params.stain
-    device = Device.choose(study.local.device, study.workers)
-    out.mkdir(parents=True, exist_ok=True)
-    total = 0
+def separate_shards(study: Study, files: Sequence[Path], out: Path) -> int:
+    store, total = study.store("stain"), 0
     for file in track(files, "Separating stains", len(files)):
         tiles = Tiles.open([file])
         entry = store.resumable(
-            (tiles.index[["digest"]], settings), partial(_separate, tiles, settings, device)
+            (tiles.index[["digest"]], study.params.stain), partial(_separate, study, tiles)
         )
         link(entry / STAINS, out / file.name)
         total += len(tiles)
-    console.print(f"Stains of {total} tiles in {out}.")
+    if total:
+        tiles = Tiles.open(files[:MOST_SEARCHED], out).showing(View("he", study.params.tile.size_px))
+        tiles = tiles.having(tiles.index.sort_values("digest")[: 8 * EXAMPLES])
+        entry = store.resumable((tiles.contents(), study.params.stain), partial(_examples, study, tiles))
+        link(entry, out)
+    return total
 
 
-def _separate(tiles: Tiles, settings: StainSettings, device: Device, folder: Path) -> None:
-    stains = np.zeros((0, 3, 2), np.float32)
+def _examples(study: Study, tiles: Tiles, folder: Path) -> None:
+    """A few well stained tiles, each with its two stains drawn apart."""
+    import torch
+
+    from histotailor.stain.vahadane import concentrations
+
+    samples = []
     if len(tiles):
-        stains = infer(partial(estimate, settings=settings), tiles, device, BATCH)
+        images, stains = tiles.load(np.arange(len(tiles))), tiles.stains()
+        amounts = concentrations(torch.tensor(images), torch.tensor(stains), study.params.stain).numpy()
+        for row in np.argsort(images.mean((1, 2, 3)))[: 2 * EXAMPLES : 2]:
+            apart = np.exp(-np.einsum("cs,shw->schw", stains[row], amounts[row]))
+            samples.append(Example.of("tile, haematoxylin, eosin", np.stack([images[row] / 255, *apart])))
+    Examples(samples=samples).save(folder / layout.EXAMPLES)
+
+
+def _separate(study: Study, tiles: Tiles, folder: Path) -> None:
+    stains = np.zeros((len(tiles), 3, 2), np.float32)
+    for view, rows in tiles.index.groupby("view").indices.items():
+        # These import torch, which a run that finds all its work in the store is spared.
+        from histotailor.stain.vahadane import estimate
+        from histotailor.training.batches import infer
+        from histotailor.training.device import Device
+
+        device = Device.choose(study.local.device, study.workers)
+        stains[rows] = infer(
+            partial(estimate, settings=study.params.stain), tiles.showing(view), device, BATCH
+        )
     shard.write_stains(folder / STAINS, stains)

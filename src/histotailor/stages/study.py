@@ -1,7 +1,9 @@
 """A study on this machine: its parameters, its files and its store."""
 
 import os
+import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +12,7 @@ from joblib import cpu_count
 from histotailor.config import PARAMS, Local, Params, read_yaml
 from histotailor.fingerprint import fingerprint
 from histotailor.store import Store
+from histotailor.tracking import Tracker
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,19 @@ class Study:
         # In a temporary experiment DVC_ROOT is the main repository, which has the untracked files.
         root = Path(os.environ.get("DVC_ROOT", "."))
         local = read_yaml(root / "local.yaml") if (root / "local.yaml").exists() else {}
-        return cls(Params.parse(read_yaml(Path(PARAMS)), PARAMS), Local.parse(local, "local.yaml"), root)
+        study = cls(Params.parse(read_yaml(Path(PARAMS)), PARAMS), Local.parse(local, "local.yaml"), root)
+        sys.path += [str(Path.cwd()), str(root.absolute())]  # for a _target_ in the study's own folder
+        if study.local.weights:
+            os.environ.update(HF_HUB_CACHE=str(study.resolve(study.local.weights)), HF_HUB_OFFLINE="1")
+        return study
 
     @property
     def workers(self) -> int:
         return self.local.workers or cpu_count()
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self.params, self.local.wandb, self.root)
 
     def resolve(self, path: str) -> Path:
         return self.root / Path(path).expanduser()

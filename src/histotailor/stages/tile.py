@@ -1,65 +1,121 @@
-"""Cuts every source into regions for pretraining."""
+"""Cuts every source into one set of unlabelled tiles."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from histotailor.cohort.files import verified
-from histotailor.problems import Problems
-from histotailor.slides import regions
-from histotailor.slides.image import TileImage
-from histotailor.slides.settings import RegionSettings, TileSettings
-from histotailor.slides.slide import Slide
-from histotailor.slides.tissue import Tissue
+from histotailor.problems import Problems, refusal
+from histotailor.slides import patches, regions, zooms
+from histotailor.slides.section import Section
+from histotailor.slides.settings import PatchSettings, RegionSettings, TileSettings, ZoomSettings
+from histotailor.slides.tissue import Tissue, glass_colour
 from histotailor.stages import layout
-from histotailor.stages.sources import SHARD, build_shards
+from histotailor.stages.sources import SHARD, build_shards, open_image, open_section, views_of
 from histotailor.stages.study import Study
 from histotailor.store import link, seeded
 from histotailor.terminal import console, report
 from histotailor.tiles import shard
+from histotailor.tiles.shard import Row
+from histotailor.tiles.view import View
 
 THUMBNAIL = "thumbnail.jpg"
+FIXES = {
+    "regions": "If it has tissue, lower regions.min_tissue, regions.cells or tile.size_um.",
+    "zooms": "The widest view must lie on the slide, with tissue at its centre: narrow zooms.fields_um.",
+    "patches": "If it has tissue, lower tile.size_um.",
+}
+
+SetSettings = RegionSettings | ZoomSettings | PatchSettings
 
 
-def run(study: Study) -> None:
-    sources = pd.read_parquet(layout.SOURCES)
-    settings = (study.params.tile, study.params.regions, study.params.seed)
+def run(study: Study, name: str) -> None:
+    sources, out = pd.read_parquet(layout.SOURCES / f"{name}.parquet"), layout.TILES / name
+    (out / "shards").mkdir(parents=True, exist_ok=True)
+    if sources.empty:  # no method needs this set
+        shard.write_tiles(out / "shards" / "none.arrow", [], shard.UNLABELLED)
+        return
+    settings = (study.params.tile, getattr(study.params, name), study.params.seed)
     entries = build_shards(
-        study, study.store("tile"), sources.drop(columns="path"), settings, partial(_cut, *settings)
+        study, study.store("tile"), sources.drop(columns="path"), (name, settings), partial(_cut, *settings)
     )
 
     counts = {}
-    for name, entry in entries.items():
-        link(entry / SHARD, layout.TILES / "shards" / f"{name}.arrow")
-        counts[name] = len(shard.read(entry / SHARD)) // (1 + study.params.regions.cells**2)
+    for key, entry in entries.items():
+        link(entry / SHARD, out / "shards" / f"{key}.arrow")
+        counts[key] = len(shard.read(entry / SHARD))
     problems = Problems()
     for slide in sources[sources.is_slide].itertuples():
         # One flat folder, since a table's paths may climb out of theirs.
-        name = f"{Path(slide.path).name}.{slide.source[:8]}.jpg"
-        link(entries[slide.source] / THUMBNAIL, layout.TILES / "thumbnails" / name)
+        picture = f"{Path(slide.path).name}.{slide.source[:8]}.jpg"
+        link(entries[slide.source] / THUMBNAIL, out / "thumbnails" / picture)
         if not counts[slide.source]:
-            fix = "If it has tissue, lower regions.min_tissue, regions.cells or tile.size_um."
-            problems.note(slide.path, "has no region with enough tissue for pretraining", fix)
+            problems.note(slide.path, f"gives no {name} for pretraining", FIXES[name])
+    if not (total := sum(counts.values())):
+        raise refusal(name, f"no slide gives any (see {out}/thumbnails)", FIXES[name])
     report(problems)
-    console.print(f"{sum(counts.values())} regions in {layout.TILES}.")
+    console.print(f"{total} images in {out}.")
+    study.tracker.log({"sources": len(sources), "images": total})
 
 
 def _cut(
-    tile: TileSettings, settings: RegionSettings, seed: int, folder: Path, sources: pd.DataFrame, threads: int
+    tile: TileSettings, settings: SetSettings, seed: int, folder: Path, sources: pd.DataFrame, threads: int
 ) -> None:
-    rows: list[regions.Row] = []
+    rows: list[Row] = []
     for source in sources.itertuples():
-        path = verified(source.file, source.is_slide, source.source)
         if source.is_slide:
-            with Slide(path, source.mpp) as slide:
-                tissue, side = Tissue.of(slide), tile.size_um * settings.cells / slide.mpp
-                corners = regions.choose(tissue, side, settings, seeded(seed, source.source))
+            with open_section(source) as section:
+                tissue, rng = Tissue.of(section.he), seeded(seed, source.source)
+                corners, side, cut_one = _plan(section, tissue, tile, settings, views_of(source), rng)
                 tissue.thumbnail(corners, side).save(folder / THUMBNAIL, quality=85)
-                jobs = (delayed(regions.of_slide)(slide, at, tissue.glass, tile, settings) for at in corners)
-                cut = Parallel(threads, backend="threading")(jobs)
+                cut = Parallel(threads, backend="threading")(map(delayed(cut_one), corners))
         else:
-            cut = [regions.of_image(TileImage(path), tile, settings)]
-        rows += [{**row, "source": source.source} for region in cut for row in region]
-    shard.write_tiles(folder / SHARD, rows, shard.REGIONS)
+            cut = [_of_image(source, tile, settings)]
+        rows += [{**row, "source": source.source} for place in cut for row in place]
+    shard.write_tiles(folder / SHARD, rows, shard.UNLABELLED)
+
+
+def _plan(
+    section: Section,
+    tissue: Tissue,
+    tile: TileSettings,
+    settings: SetSettings,
+    views: list[View],
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, float, Callable[[np.ndarray], list[Row]]]:
+    """The corners [N, 2] and the side of the squares to cut, and what cuts one."""
+    slide, glass = section.he, tissue.glass
+    match settings:
+        case RegionSettings():
+            side = tile.size_um * settings.cells / slide.mpp
+            corners = regions.choose(tissue, side, settings, rng)
+            return corners, side, lambda at: regions.of_slide(slide, at, glass, tile, settings)
+        case ZoomSettings():
+            side = settings.fields_um[0] / slide.mpp
+            corners = zooms.choose(slide, tissue, settings, rng) - side / 2
+            return (
+                corners,
+                side,
+                lambda at: zooms.of_slide(slide, at + side / 2, glass, tile.size_px, settings),
+            )
+        case PatchSettings():
+            side = tile.size_um / slide.mpp
+
+            def cut_one(at: np.ndarray) -> list[Row]:
+                images = {view: section.read(at[0], at[1], tile.size_um, view) for view in views}
+                return patches.rows(images, at[0], at[1], glass, settings)
+
+            return patches.choose(slide, tissue, side, settings.per_slide, rng), side, cut_one
+
+
+def _of_image(source: Any, tile: TileSettings, settings: SetSettings) -> list[Row]:
+    image = open_image(source)
+    if isinstance(settings, RegionSettings):
+        return regions.of_image(image, tile, settings)
+    assert isinstance(settings, PatchSettings), "scan refuses zooms of tile images"
+    images = {view: image.read(view.size_px) for view in views_of(source)}
+    return patches.rows(images, image.x, image.y, glass_colour(next(iter(images.values()))), settings)

@@ -10,18 +10,21 @@ import simplejpeg
 import xxhash
 
 from histotailor.problems import refusal
+from histotailor.tiles.view import View
 
 VERSION = 1
 VERSION_KEY = b"histotailor.shard"
 REGION_VIEW = -1  # the `cell` of a region's low-magnification view
 STAIN_COLUMNS = ["h_red", "e_red", "h_green", "e_green", "h_blue", "e_blue"]  # a [3, 2] matrix, row by row
 
-_POSITION = [("source", pa.string()), ("x", pa.int64()), ("y", pa.int64())]
-_IMAGE = [("digest", pa.string()), ("he", pa.large_binary())]
-REGIONS = pa.schema(
+_POSITION = [("source", pa.string()), ("x", pa.int64()), ("y", pa.int64()), ("view", pa.string())]
+_IMAGE = [("digest", pa.string()), ("image", pa.large_binary())]
+UNLABELLED = pa.schema(
     [*_POSITION, ("cell", pa.int16()), ("stained", pa.float32()), ("label_scale", pa.bool_()), *_IMAGE]
 )
 LABELLED = pa.schema([*_POSITION, ("path", pa.string()), ("label", pa.string()), *_IMAGE])
+
+Row = dict[str, Any]
 
 
 def encode(image: np.ndarray, lossless: bool) -> bytes:
@@ -32,12 +35,17 @@ def encode(image: np.ndarray, lossless: bool) -> bytes:
     return simplejpeg.encode_jpeg(image, quality=95, colorsubsampling="444")
 
 
+def stored(image: np.ndarray, lossless: bool, stain: str = "he") -> Row:
+    """The columns that hold an image."""
+    return {"view": str(View(stain, len(image))), "image": encode(image, lossless)}
+
+
 def decode(data: bytes) -> np.ndarray:
     return simplejpeg.decode_jpeg(data) if data.startswith(b"\xff\xd8") else imagecodecs.png_decode(data)
 
 
-def write_tiles(path: Path, rows: list[dict[str, Any]], schema: pa.Schema) -> None:
-    rows = [{**row, "digest": xxhash.xxh3_64_hexdigest(row["he"])} for row in rows]
+def write_tiles(path: Path, rows: list[Row], schema: pa.Schema) -> None:
+    rows = [{**row, "digest": xxhash.xxh3_64_hexdigest(row["image"])} for row in rows]
     _write(path, pa.Table.from_pylist(rows, schema))
 
 

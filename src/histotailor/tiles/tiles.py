@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from histotailor.tiles import shard
+from histotailor.tiles.view import View
 
 # Linux allows a process 65,530 memory maps.
 OPEN_SHARDS = 4096
@@ -30,10 +30,9 @@ class Tiles:
         parts = []
         for number, file in enumerate(files):
             table = shard.read(file)
-            images = [field.name for field in table.schema if field.type == pa.large_binary()]
             # Taking the rows copies them, so that the index keeps no shard mapped.
             rows = np.arange(len(table))
-            part = table.drop_columns(images).take(rows).to_pandas().assign(shard=number, row=rows)
+            part = table.drop_columns("image").take(rows).to_pandas().assign(shard=number, row=rows)
             if stains:
                 part = part.join(shard.read(stains / file.name).take(rows).to_pandas())
             parts.append(part)
@@ -46,10 +45,13 @@ class Tiles:
         """The same shards under another index: a selection of this one's rows, perhaps with more columns."""
         return Tiles(self.files, index)
 
-    def load(self, view: str, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+    def showing(self, *views: View | str) -> "Tiles":
+        return self.having(self.index[self.index.view.isin(map(str, views))])
+
+    def load(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """uint8 [N, 3, H, W], with channels last in memory."""
         images = [
-            shard.decode(self._open(self.files[number]).column(view)[row].as_py())
+            shard.decode(self._open(self.files[number]).column("image")[row].as_py())
             for number, row in self._addresses[rows].tolist()
         ]
         return np.stack(images).transpose(0, 3, 1, 2)

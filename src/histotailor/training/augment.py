@@ -1,7 +1,11 @@
 """Augmentation of whole batches, on the device."""
 
+import math
+
 import torch
-from kornia.geometry.transform import rotate
+from kornia.color import rgb_to_grayscale
+from kornia.filters import gaussian_blur2d
+from kornia.geometry.transform import get_affine_matrix2d, warp_affine
 from torch import Tensor
 
 from histotailor.stain.vahadane import concentrations
@@ -45,7 +49,32 @@ def augment(tiles: Tensor, stains: Tensor, settings: Augmentation) -> Tensor:
             images = images * change.neg_().exp_().view(images.shape)
         if settings.brightness:
             images = images * uniform(1 - settings.brightness, 1 + settings.brightness, 1, 1, 1)
-        if any(settings.rotation):
+        if settings.contrast:
+            level = rgb_to_grayscale(images).mean((2, 3), keepdim=True)
+            images = level.lerp(images, uniform(1 - settings.contrast, 1 + settings.contrast, 1, 1, 1))
+        if settings.saturation or settings.grey:
+            colour = uniform(1 - settings.saturation, 1 + settings.saturation, 1, 1, 1)
+            images = rgb_to_grayscale(images).lerp(images, colour * (uniform(0, 1, 1, 1, 1) >= settings.grey))
+        if settings.hue:
+            images = turn_hue(images, uniform(-settings.hue, settings.hue, 1, 1, 1))
+        if any(settings.rotation) or settings.crop < 1:
+            side = images.shape[-1]
+            zoom = uniform(settings.crop, 1, 1).rsqrt().expand(-1, 2)
+            shift = uniform(-1, 1, 2) * (zoom - 1) * (side - 1) / 2
+            centre = torch.full_like(shift, (side - 1) / 2)
+            matrix = get_affine_matrix2d(shift, centre, zoom, uniform(*settings.rotation))[:, :2]
             padding = "reflection" if settings.corners == "mirror" else "zeros"
-            images = rotate(images, uniform(*settings.rotation), padding_mode=padding)
+            images = warp_affine(images, matrix, (side, side), padding_mode=padding)
+        if settings.blur:
+            # The papers' widths, of 0.1 to 2 pixels in 224.
+            sigma = uniform(0.1, 2, 1).expand(-1, 2) * images.shape[-1] / 224
+            blurred = gaussian_blur2d(images, images.shape[-1] // 48 * 2 + 3, sigma.clamp_min(0.1))
+            images = torch.where(uniform(0, 1, 1, 1, 1) < settings.blur, blurred, images)
     return images.clamp_(0, 1)
+
+
+def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
+    """Rotates colours about the grey axis: a third of a turn makes red green."""
+    angle, grey = 2 * math.pi * turns, images.mean(1, keepdim=True)
+    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
+    return grey + (images - grey) * angle.cos() + across * angle.sin()

@@ -23,7 +23,8 @@ def batches(tiles: Tiles, plan: Plan, size: int, device: Device) -> Iterator[Bat
 
 @torch.no_grad()
 def infer(function: Callable[[Tensor], Tensor], tiles: Tiles, device: Device, size: int = 64) -> np.ndarray:
-    """A function of uint8 [N, 3, H, W], applied to every tile."""
+    """A function of uint8 [N, 3, H, W], applied to every tile, `size` at a time or fewer above 224 px."""
+    size = max(1, min(size, size * 224**2 // tiles.load([0]).shape[-1] ** 2))
     with device.autocast():
         every = _images(tiles, np.arange(len(tiles)), size, device)
         return torch.cat([function(images).float() for images in every]).cpu().numpy()
@@ -33,7 +34,7 @@ def _images(tiles: Tiles, rows: np.ndarray, size: int, device: Device) -> Iterat
     """Threads decode ahead: the codecs release the GIL, and nothing has to cross a process boundary."""
 
     def decode(part: np.ndarray) -> np.ndarray:
-        images = tiles.load("he", part.ravel())
+        images = tiles.load(part.ravel())
         return images.reshape(*part.shape, *images.shape[1:])
 
     threads = device.workers if device.is_gpu else 1  # on a CPU, the network needs the cores

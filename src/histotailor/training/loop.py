@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ from histotailor.training.task import Plan, Task
 CHECKPOINT_SECONDS = 120
 WARM_UP = 0.15
 PLATEAU_EPOCHS = 5
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}
 
 Metrics = dict[str, float]
 
@@ -59,7 +65,7 @@ def fit(
     steps = math.ceil(
         (recipe.samples or len(task.train().plan(train.index, seeded(seed)).rows)) / recipe.batch
     )
-    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    kind = OPTIMIZERS[recipe.optimizer]
     optimizer = kind(task.parameters(), recipe.rate, weight_decay=recipe.weight_decay, fused=True)
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=PLATEAU_EPOCHS)
     scaler = torch.amp.GradScaler(enabled=device.precision == torch.float16)
@@ -75,8 +81,8 @@ def fit(
         plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
         remaining = batches(train, plan.take(slice(progress.step * recipe.batch, None)), recipe.batch, device)
         for batch in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step):
+            done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
             if recipe.schedule == "one_cycle":
-                done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
                 optimizer.param_groups[0]["lr"] = recipe.rate * _one_cycle(done)
             device.seed(seeds[progress.step])
             with device.autocast():
@@ -85,6 +91,7 @@ def fit(
             scaler.scale(metrics["loss"]).backward()
             scaler.step(optimizer)
             scaler.update()
+            task.stepped(done)
             # Sums stay on the device, since reading one would make the host wait for it.
             progress.totals = {
                 name: value.detach() + progress.totals.get(name, 0) for name, value in metrics.items()
@@ -123,6 +130,7 @@ def evaluate(task: Task, tiles: Tiles, recipe: Recipe, seed: int, device: Device
     rng = seeded(seed, "validation")
     plan = task.eval().plan(tiles.index, rng)
     plan = plan.take(rng.permutation(len(plan.rows))[: recipe.samples])
+    device.seed(seed)  # a task may augment here too
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device.where))
     with device.autocast():
         for batch in batches(tiles, plan, recipe.batch, device):

@@ -6,7 +6,7 @@ from histotailor.settings import Settings
 
 
 class Recipe(Settings):
-    optimizer: Literal["adam", "adamw"] = "adamw"
+    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
     rate: float = Field(default=5e-4, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     schedule: Literal["one_cycle", "plateau"] = "one_cycle"
@@ -23,3 +23,9 @@ class Augmentation(Settings):
     corners: Literal["mirror", "black"] = "mirror"
     brightness: float = Field(default=0, ge=0, lt=1)
     stain: float = Field(default=0, ge=0, le=2)
+    contrast: float = Field(default=0, ge=0, lt=1)
+    saturation: float = Field(default=0, ge=0, le=1)
+    hue: float = Field(default=0, ge=0, le=0.5)  # of a full turn
+    crop: float = Field(default=1, gt=0, le=1)  # the least share of the area that is kept
+    grey: float = Field(default=0, ge=0, le=1)  # a probability
+    blur: float = Field(default=0, ge=0, le=1)  # a probability

@@ -32,6 +32,9 @@ class Task(nn.Module, ABC):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The batch's mean `loss`, and the means of any other metrics."""
 
+    def stepped(self, done: float) -> None:
+        """Called after each step of the optimiser, with the share of the training that is done."""
+
 
 def classification(logits: Tensor, targets: Tensor, smoothing: float = 0) -> dict[str, Tensor]:
     return {

@@ -1,0 +1,3 @@
+autoencoder:
+  task:
+    _target_: histotailor.pretext.autoencoder.Autoencoder

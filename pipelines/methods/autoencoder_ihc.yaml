@@ -1,0 +1,3 @@
+autoencoder_ihc:
+  task:
+    _target_: histotailor.pretext.autoencoder.AutoencoderIHC

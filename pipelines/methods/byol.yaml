@@ -1,0 +1,3 @@
+byol:
+  task:
+    _target_: histotailor.pretext.siamese.BYOL

@@ -1,0 +1,3 @@
+jigmag:
+  task:
+    _target_: histotailor.pretext.magnification.JigMag

@@ -1,0 +1,3 @@
+magnification:
+  task:
+    _target_: histotailor.pretext.magnification.Magnification

@@ -1,0 +1,3 @@
+simsiam:
+  task:
+    _target_: histotailor.pretext.siamese.SimSiam

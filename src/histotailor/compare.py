@@ -1,0 +1,65 @@
+"""Leaves a row for each method in `dvc exp show`, by running only the last and cheapest stage."""
+
+import os
+import re
+import subprocess
+
+from dvc.repo import Repo
+
+from histotailor.problems import refusal
+from histotailor.stages import layout
+from histotailor.stages.export import read_csv
+from histotailor.stages.study import Study
+from histotailor.terminal import track
+
+MESSAGE = "histotailor compare"
+COLUMNS = r"^(Experiment|protocol|budget|standing|(synthetic_)?(\w+_f1|low|high|\w+_auc))$"
+
+
+def compare(study: Study, prefix: str) -> None:
+    if not re.fullmatch(r"([a-zA-Z0-9][\w-]*)?", prefix, re.ASCII):
+        raise refusal(f"name '{prefix}'", "cannot name experiments", "Use letters, digits, - and _.")
+    with Repo() as repo:
+        require_current(repo)
+        if repo.scm.no_commits:
+            raise refusal("git", "has no commit for experiments to start from", "Commit the study first.")
+    scored = read_csv(layout.SCORES)
+    if scored.empty:
+        raise refusal("cohort.labels", "labels are needed to compare the methods")
+    # An experiment sees only what git knows of.
+    subprocess.run(["git", "add", "dvc.lock", layout.METRICS], check=True)
+    protocol = study.params.summary.protocol
+    methods = scored.method[scored.protocol == protocol].unique() if protocol else scored.method.unique()
+    for method in track(methods, "Adding rows", len(methods)):
+        name = f"{prefix}-{method}" if prefix else method
+        options = ["--temp", "--single-item", "--force", "--name", name, "--message", MESSAGE]
+        _dvc("exp", "run", "--quiet", *options, "--set-param", f"summary.method={method}", "summary")
+    _dvc("exp", "show", "--no-pager", "--precision", "4", "--drop", ".*", "--keep", COLUMNS)
+
+
+def require_current(repo: Repo) -> None:
+    """A row holds the parameters beside the scores, so the scores must have come from them."""
+    with repo.lock:
+        for stage in repo.index.stages:
+            # Files may be absent, as tiles are after a run on a cluster.
+            changed = [dep for dep in stage.deps if dep.exists and dep.status()]
+            if stage.name not in ("scan", "report", "summary") and changed:
+                raise refusal(stage.name, "is out of date", "Run `dvc repro` first.")
+    if not layout.SCORES.exists():
+        raise refusal(layout.RESULTS, "there are no results yet", "Run `dvc repro` first.")
+
+
+def _dvc(*arguments: str) -> None:
+    # An experiment is a commit, and a machine may have no git identity.
+    named = subprocess.run(["git", "config", "user.email"], capture_output=True).stdout
+    identity = (
+        {}
+        if named
+        else {
+            f"GIT_{who}_{what}": "histotailor"
+            for who in ("AUTHOR", "COMMITTER")
+            for what in ("NAME", "EMAIL")
+        }
+    )
+    if subprocess.run(["dvc", *arguments], env=identity | os.environ).returncode:
+        raise refusal(f"dvc {' '.join(arguments[:2])}", "failed, as it says above")

@@ -1,0 +1,133 @@
+"""Is a difference real? The papers' t-tests, and our own intervals and verdict. See docs/comparing.md."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from histotailor.evaluation.scores import MACRO, f1, mean_present, numbers
+from histotailor.evaluation.settings import ENSEMBLE
+
+ALPHA = 0.05
+ENTRY = ["method", "protocol"]
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float  # missing with one fold or one patient
+    freedom: float
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        half = stats.t.isf(alpha / 2, self.freedom) * self.error
+        return self.value - half, self.value + half
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A score, or the difference of two, with what shows its two kinds of noise."""
+
+    folds: np.ndarray  # in each fold
+    without: np.ndarray  # its mean over the folds, with each patient left out in turn
+
+    @classmethod
+    def of(cls, counts: np.ndarray, headline: int | None = None) -> Self:
+        """From counts [3, folds, patients, classes] as `f1` takes them. No headline class means macro F1."""
+
+        def score(totals: np.ndarray) -> np.ndarray:
+            return mean_present(f1(*totals)) if headline is None else f1(*totals)[..., headline]
+
+        total = counts.sum(2, keepdims=True)
+        return cls(score(total)[:, 0], mean_present(score(total - counts), 0))
+
+    def __sub__(self, other: "Sample") -> "Sample":
+        return Sample(self.folds - other.folds, self.without - other.without)
+
+    def estimate(self) -> Estimate:
+        folds, without = self.folds[np.isfinite(self.folds)], self.without
+        value = float(mean_present(self.folds))
+        if min(len(folds), len(without)) < 2:
+            return Estimate(value, np.nan, np.nan)
+        freedoms = np.array([len(without), len(folds)]) - 1
+        # The jackknife's variance, and the folds' with Nadeau and Bengio's allowance for shared training.
+        parts = np.array(
+            [without.var() * freedoms[0], folds.var(ddof=1) * (1 / len(folds) + 1 / freedoms[1])]
+        )
+        freedom = parts.sum() ** 2 / (parts**2 / freedoms).sum() if parts.any() else freedoms.min()
+        return Estimate(value, np.sqrt(parts.sum()), freedom)
+
+
+def tally(cells: np.ndarray, truth: np.ndarray, predicted: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Counts [3, folds, patients, classes], for tiles in `cells` numbered fold × patients + patient."""
+    kinds = ((truth, truth == predicted), (truth, None), (predicted, None))
+    counts = [np.bincount(cells * shape[-1] + which, weights, np.prod(shape)) for which, weights in kinds]
+    return np.reshape(counts, (3, *shape))
+
+
+def leader(samples: dict[tuple[str, str], Sample]) -> tuple[tuple[str, str], bool]:
+    """The highest entry, and whether it is the winner.
+
+    It must beat every other in a two-sided test. Only the highest is tested, and it needs all of those
+    wins, so picking it from many does not raise the chance of a false winner.
+    """
+    best = max(samples, key=lambda entry: np.nan_to_num(samples[entry].estimate().value, nan=-1))
+    rivals = [sample for entry, sample in samples.items() if entry != best]
+    return best, bool(rivals) and all(
+        (samples[best] - rival).estimate().interval()[0] > 0 for rival in rivals
+    )
+
+
+def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.DataFrame:
+    """A row for each split, budget and entry: its score, its gap to the leader, and its standing."""
+    records = []
+    for (split, budget), tiles in predictions.groupby(["split", "budget"], sort=False):
+        (folds, fold_names), (patients, names) = pd.factorize(tiles.fold), pd.factorize(tiles.patient)
+        cells, shape = folds * len(names) + patients, (len(fold_names), len(names), len(classes))
+        truth, predicted = numbers(tiles.label, classes), numbers(tiles.predicted, classes)
+        number = None if headline == MACRO else classes.index(headline)
+        samples = {
+            entry: Sample.of(tally(cells[rows], truth[rows], predicted[rows], shape), number)
+            for entry, rows in tiles.groupby(ENTRY, sort=False).indices.items()
+        }
+        # The ensemble is made of the others, so it is measured against their leader but does not compete.
+        best, wins = leader({entry: sample for entry, sample in samples.items() if entry[0] != ENSEMBLE})
+        for entry, sample in samples.items():
+            own, gap = sample.estimate(), (sample - samples[best]).estimate()
+            low, high = gap.interval(ALPHA / math.comb(len(samples), 2))
+            if entry == best:
+                standing = "winner" if wins else "leader"
+            elif high < 0 or (wins and entry[0] != ENSEMBLE):
+                standing = "behind"
+            else:
+                standing = "ahead" if low > 0 else "undecided"
+            score = (own.value, *np.clip(own.interval(), 0, 1))
+            records.append(
+                (split, budget, *entry, headline, *score, gap.value, *gap.interval(), standing, len(names))
+            )
+    measures = ["f1", "low", "high", "gap", "gap_low", "gap_high", "standing", "patients"]
+    return pd.DataFrame(records, columns=["split", "budget", *ENTRY, "class", *measures])
+
+
+def t_tests(scores: pd.DataFrame) -> pd.DataFrame:
+    """Paired t-tests over folds between all entries, adjusted by Benjamini and Hochberg's method."""
+    family, records = ["split", "budget", "class"], []
+    for key, rows in scores[scores.split != "validation"].groupby(family, sort=False):
+        table = rows.pivot(index=ENTRY, columns="fold", values="f1").dropna(axis=1)
+        if min(table.shape) < 2:
+            continue
+        firsts, seconds = (
+            table.iloc[list(side)] for side in zip(*combinations(range(len(table)), 2), strict=True)
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # entries that agree in every fold have no t
+            result = stats.ttest_rel(firsts.to_numpy(), seconds.to_numpy(), axis=1)
+        adjusted = stats.false_discovery_control(np.nan_to_num(result.pvalue, nan=1))
+        gaps = (firsts.to_numpy() - seconds.to_numpy()).mean(1)
+        pairs = zip(firsts.index, seconds.index, gaps, result.statistic, result.pvalue, adjusted, strict=True)
+        records += [(*key, *first, *second, *values) for first, second, *values in pairs]
+    others = ["other_method", "other_protocol"]
+    return pd.DataFrame(records, columns=[*family, *ENTRY, *others, "difference", "t", "p", "p_adjusted"])

@@ -1,0 +1,205 @@
+"""The networks inside encoders: ours, timm's and transformers', behind timm's interface."""
+
+import json
+import math
+from collections.abc import Sequence
+from inspect import signature
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
+
+from histotailor.models.settings import COLOUR, STRIDED, EncoderSettings
+from histotailor.problems import refusal
+
+UNIT = {"mean": (0.0,) * 3, "std": (1.0,) * 3}
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def build(settings: EncoderSettings, channels: int) -> tuple[Any, EncoderSettings]:
+    """The network, and settings that rebuild its architecture with no download and no file."""
+    portable: dict[str, Any] = {"pretrained": False, "checkpoint": None}
+    network: Any
+    try:
+        if settings.name in (COLOUR, STRIDED):
+            if settings.pretrained or settings.checkpoint or settings.pooling:
+                raise ValueError("it takes no pretrained, checkpoint or pooling")
+            network = (
+                ColourStatistics() if settings.name == COLOUR else Strided(channels, **settings.arguments)
+            )
+        elif settings.library == "timm":
+            network, portable["name"], portable["arguments"] = _timm(settings, channels)
+        else:
+            network = Transformers(settings, channels)
+            portable["arguments"] = settings.arguments | {"config": network.config()}
+    except Exception as error:  # the libraries and the hub's client raise many kinds
+        raise refusal(f"encoder '{settings.name}'", *_explained(settings, error)) from None
+    portable |= {name: getattr(settings, name) or network.pretrained_cfg[name] for name in ("mean", "std")}
+    return network, EncoderSettings.model_validate(settings.model_dump() | portable)
+
+
+def _explained(settings: EncoderSettings, error: BaseException) -> tuple[str, str]:
+    causes: list[str] = []
+    cause: BaseException | None = error
+    while cause:
+        causes.append(type(cause).__name__)
+        cause = cause.__cause__ or cause.__context__
+    if "GatedRepoError" in causes:
+        page = f"https://huggingface.co/{settings.name.partition(':')[2] or settings.name}"
+        return "is a gated model", f"Ask for access at {page}, and then log in with `hf auth login`."
+    if isinstance(error, ModuleNotFoundError) and error.name == "transformers":
+        return "needs transformers", "Install histotailor with its extra of that name."
+    fix = "Check its name and arguments in params.yaml."
+    if settings.pretrained and not settings.checkpoint:
+        fix += " Where huggingface.co cannot be reached, bring its weights with `histotailor fetch`."
+    return f"cannot be built ({' '.join(str(error).split())[:400]})", fix
+
+
+def _timm(settings: EncoderSettings, channels: int) -> tuple[Any, str, dict[str, Any]]:
+    import timm  # slow to import, and the other networks have no use for it
+    from timm.models import load_model_config_from_hf, parse_model_name
+
+    name, arguments = settings.name, settings.arguments
+    source, repository = parse_model_name(name)
+    if source == "hf-hub":
+        _, name, published = load_model_config_from_hf(repository)
+        arguments = published | arguments
+    # YAML cannot hold a class, so a layer goes by its name in timm.layers.
+    layers: dict[str, Any] = {
+        key: getattr(timm.layers, value)
+        for key, value in arguments.items()
+        if key.endswith("_layer") and isinstance(value, str) and value[:1].isupper()
+    }
+    layers |= {"num_classes": 0, "in_chans": channels}
+    network = timm.create_model(
+        settings.name,
+        pretrained=settings.pretrained or bool(settings.checkpoint),
+        pretrained_cfg_overlay={"file": settings.checkpoint, "custom_load": False}
+        if settings.checkpoint
+        else None,
+        **arguments | layers,
+    )
+    if source == "hf-hub" and (pool := getattr(network, "global_pool", None)) in ("", "avg", "token"):
+        arguments = arguments | {"global_pool": pool}
+    return network, name, arguments
+
+
+class Transformers(nn.Module):
+    """A vision model of the transformers library."""
+
+    def __init__(self, settings: EncoderSettings, channels: int) -> None:
+        from transformers import AutoConfig, AutoModel, ImageProcessingMixin, logging
+
+        super().__init__()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        arguments, source = dict(settings.arguments), settings.checkpoint or settings.name
+        self.pretrained_cfg: dict[str, Any] = dict(IMAGENET)
+        if saved := arguments.pop("config", None):
+            config = AutoConfig.for_model(**saved)
+        else:
+            config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+            config.update({key: value for key, value in arguments.items() if hasattr(config, key)})
+        arguments = {key: value for key, value in arguments.items() if not hasattr(config, key)}
+        if not (settings.mean and settings.std):
+            published = ImageProcessingMixin.get_image_processor_dict(source)[0]
+            self.pretrained_cfg |= {name: published.get(f"image_{name}", IMAGENET[name]) for name in IMAGENET}
+
+        if settings.pretrained or settings.checkpoint:
+            whole, found = AutoModel.from_pretrained(
+                source, config=config, dtype=torch.float32, output_loading_info=True, **arguments
+            )
+            if missing := [key for key in found["missing_keys"] if "pooler" not in key]:
+                raise ValueError(f"its weights lack {sorted(missing)[0]}")
+        else:
+            whole = AutoModel.from_config(config, dtype=torch.float32, **arguments)
+        self._config = config
+        self.model = getattr(whole, "vision_model", whole).train()
+        self.num_features = getattr(self.model.config, "hidden_size", None) or config.hidden_sizes[-1]
+        has_class = any(
+            name.endswith(("cls_token", "class_embedding")) for name, _ in whole.named_parameters()
+        )
+        self.num_prefix_tokens = has_class + getattr(config, "num_register_tokens", 0)
+        self._options = {}
+        if "interpolate_pos_encoding" in signature(self.model.forward).parameters:
+            self._options["interpolate_pos_encoding"] = True
+        self._widen(channels)
+
+    def config(self) -> dict[str, Any]:
+        values = json.loads(self._config.to_json_string(use_diff=False))
+        return {
+            key: value
+            for key, value in values.items()
+            if key not in ("_name_or_path", "id2label", "label2id")
+        }
+
+    def _widen(self, channels: int) -> None:
+        name, first = next((n, m) for n, m in self.named_modules() if isinstance(m, nn.Conv2d))
+        self.pretrained_cfg["first_conv"] = name
+        first.weight = nn.Parameter(first.weight.detach().repeat(1, channels // 3, 1, 1) * (3 / channels))
+        for module in self.modules():
+            if getattr(module, "num_channels", None) == 3:
+                module.num_channels = channels  # type: ignore[assignment]
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.model(pixel_values=images, **self._options).last_hidden_state
+
+    def forward(self, images: Tensor) -> Tensor:
+        return pooled(self, images, "class" if self.num_prefix_tokens else "mean")
+
+    def forward_intermediates(self, images: Tensor, intermediates_only: bool) -> list[Tensor]:
+        output = self.forward_features(images)
+        if output.ndim == 3:
+            tokens = output[:, self.num_prefix_tokens :].mT
+            output = tokens.unflatten(2, (math.isqrt(tokens.shape[2]), -1))
+        return [output]
+
+
+def pooled(network: Any, images: Tensor, pooling: str) -> Tensor:
+    """The class token, the mean of the other tokens or of the feature map, or both joined."""
+    output, prefix = network.forward_features(images), getattr(network, "num_prefix_tokens", 0)
+    if output.ndim == 4:
+        channels_last = getattr(network, "output_fmt", "") == "NHWC"
+        output = output.flatten(1, 2) if channels_last else output.flatten(2).mT
+    parts = {"class": output[:, 0], "mean": output[:, prefix:].mean(1)}
+    return torch.cat([parts[name] for name in pooling.split("+")], 1)
+
+
+class Strided(nn.Module):
+    """Dercksen et al. 2019: strided convolutions down to a short vector."""
+
+    GRID = 4  # the vector is made from this many cells a side, so that it can say what is where
+
+    def __init__(
+        self, in_channels: int, channels: Sequence[int] = (32, 64, 128, 256, 256, 256), latent: int = 128
+    ) -> None:
+        super().__init__()
+        self.num_features = latent
+        self.pretrained_cfg = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "first_conv": "stages.0.0"}
+        self.stages = nn.Sequential(
+            *(
+                nn.Sequential(nn.Conv2d(before, after, 3, 2, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU())
+                for before, after in pairwise((in_channels, *channels))
+            )
+        )
+        self.latent = nn.Linear(channels[-1] * self.GRID**2, latent)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.latent(adaptive_avg_pool2d(self.stages(images), self.GRID).flatten(1))
+
+    def forward_intermediates(self, images: Tensor, intermediates_only: bool) -> list[Tensor]:
+        return [images := stage(images) for stage in self.stages]
+
+
+class ColourStatistics(nn.Module):
+    """Each channel's mean and spread: what can be told without looking at structure."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.num_features = 6
+        self.pretrained_cfg = UNIT
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([images.mean((2, 3)), images.std((2, 3))], 1)

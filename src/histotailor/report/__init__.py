@@ -1,0 +1,1 @@
+"""The report: a verdict, figures, tables, and the page that holds them."""

@@ -1,0 +1,63 @@
+"""The comparison in plain words."""
+
+import pandas as pd
+
+from histotailor.evaluation.scores import MACRO
+from histotailor.evaluation.settings import ENSEMBLE
+
+NAMED = 4
+
+
+def score_name(headline: str) -> str:
+    return "macro F1" if headline == MACRO else f"F1 of {headline}"
+
+
+def entries(rows: pd.DataFrame) -> pd.Series:
+    """Each row's name: its method, with its protocol where the method has several."""
+    several = rows.groupby("method").protocol.transform("nunique") > 1
+    return rows.method.where(~several, rows.method + " (" + rows.protocol + ")")
+
+
+def verdict(comparison: pd.DataFrame) -> list[str]:
+    """Sentences about one split and budget of `statistics.compare`. The first is the verdict."""
+    rows = comparison.assign(name=entries(comparison)).sort_values("f1", ascending=False, kind="stable")
+    best = rows[rows.standing.isin(["winner", "leader"])].iloc[0]
+    others = rows[(rows.name != best["name"]) & (rows.method != ENSEMBLE)]
+    name, score = best["name"], score_name(best["class"])
+    where = f"on {best.patients} {best.split} patient{'s' * int(best.patients > 1)}"
+    if pd.isna(best.f1):
+        return ["The data cannot tell which method is best.", f"There is no {score} {where}."]
+    if pd.isna(best.low):
+        return [
+            "The data cannot tell which method is best.",
+            f"{name} has the highest {score}, {best.f1:.3f} {where}.",
+            "An interval takes two folds and two patients with that class.",
+        ]
+
+    # Short of a winner, the rival to name is the highest that the leader has not beaten.
+    rival = (others if best.standing == "winner" else others[~(others.gap_high < 0)]).iloc[0]
+    gap = f"by {-rival.gap + 0:.3f} (95% interval {_span(-rival.gap_high, -rival.gap_low)})"
+    lead = f"{best.f1:.3f} (95% interval {_span(best.low, best.high)}) {where}"
+    if best.standing == "winner":
+        sentences = [
+            f"{name} is the best method.",
+            f"Its {score} is {lead}. It beats the next, {rival['name']}, {gap}.",
+        ]
+    else:
+        sentences = [
+            "The data cannot tell which method is best.",
+            f"{name} has the highest {score}, {lead}. It leads {rival['name']} {gap}.",
+        ]
+        if len(behind := others.name[others.standing == "behind"]):
+            more = f" and {len(behind) - NAMED} more" if len(behind) > NAMED else ""
+            sentences.append(f"It is clearly ahead of {', '.join(behind[:NAMED])}{more}.")
+    for row in rows[rows.method == ENSEMBLE][:1].itertuples():
+        sentences.append(
+            f"The {row.name} scores {row.f1:.3f}, a difference of {row.gap:+.3f} from {name} "
+            f"({_span(row.gap_low, row.gap_high)})."
+        )
+    return sentences
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low + 0:.3f} to {high + 0:.3f}"

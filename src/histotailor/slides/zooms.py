@@ -1,0 +1,31 @@
+"""Concentric views of one point, for telling magnifications apart."""
+
+import numpy as np
+from PIL import Image
+
+from histotailor.slides.settings import ZoomSettings
+from histotailor.slides.slide import RESAMPLING, Slide
+from histotailor.slides.tissue import Tissue, stained
+from histotailor.tiles.shard import Row, stored
+
+
+def choose(slide: Slide, tissue: Tissue, settings: ZoomSettings, rng: np.random.Generator) -> np.ndarray:
+    """Centres [N, 2] whose widest view lies on the slide, since padding would give it away."""
+    reach = settings.fields_um[-1] / slide.mpp / 2
+    left, top = np.add(slide.origin, reach)
+    return tissue.points(rng, settings.per_slide, (left, top, slide.end[0] - reach, slide.end[1] - reach))
+
+
+def of_slide(
+    slide: Slide, centre: np.ndarray, glass: np.ndarray, size_px: int, settings: ZoomSettings
+) -> list[Row]:
+    """A row for each field, from narrow to wide."""
+    rows = []
+    for number, field in enumerate(settings.fields_um):
+        x, y = np.round(centre - field / slide.mpp / 2).astype(int)
+        # The last resampling is the same for every field, so sharpness does not tell which level was read.
+        double = Image.fromarray(slide.read(x, y, field, 2 * size_px))
+        image = np.asarray(double.resize((size_px, size_px), RESAMPLING))
+        facts = {"cell": number, "stained": stained(image, glass).mean(), "label_scale": False}
+        rows.append({"x": x, "y": y, **facts, **stored(image, settings.lossless)})
+    return rows

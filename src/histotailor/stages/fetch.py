@@ -1,0 +1,20 @@
+"""Downloads the weights that the methods name."""
+
+import os
+from pathlib import Path
+
+from histotailor.stages.methods import resolve
+from histotailor.stages.study import Study
+from histotailor.terminal import console
+
+
+def fetch(study: Study, folder: Path) -> None:
+    os.environ.update(HF_HUB_CACHE=str(folder), HF_HUB_OFFLINE="0")
+    from histotailor.models.encoder import Encoder  # the hub's client reads its settings when it is imported
+
+    for name in study.params.methods:
+        settings = resolve(study.params, name).encoder
+        if not settings.checkpoint and (settings.pretrained or settings.library == "transformers"):
+            Encoder(settings)
+            console.print(f"{name}: {settings.name}")
+    console.print(f"Copy {folder} to the other machine, and name it as `weights` in local.yaml there.")

@@ -1,0 +1,113 @@
+"""What the methods need cut, and whether the cohort can give it. This is settled before anything trains."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from histotailor.cohort.cohort import IHC, Cohort
+from histotailor.models.settings import LARGEST_VIEW_PX
+from histotailor.problems import Problems
+from histotailor.slides import section
+from histotailor.stages import layout
+from histotailor.stages.methods import resolve
+from histotailor.stages.sources import places
+from histotailor.stages.study import Study
+from histotailor.tiles.view import View
+
+ENLARGEMENT = 1.1
+NEEDS = "needs.json"
+
+
+class Needs(NamedTuple):
+    """The views to cut of each set of unlabelled tiles, and of the labelled ones."""
+
+    sets: dict[str, set[View]]
+    labelled: set[View]
+
+
+def task_needs(study: Study, code: dict[str, str]) -> dict[str, tuple[str, bool]]:
+    """Checking the methods imports torch, so it is done once for each change to them."""
+
+    def build(folder: Path) -> None:
+        from histotailor.stages.tasks import check
+
+        (folder / NEEDS).write_text(json.dumps(check(study)))
+
+    entry = study.store("tasks").resumable((study.params.methods, study.params.encoder, code), build)
+    return json.loads((entry / NEEDS).read_text())
+
+
+def gather(study: Study, cohort: Cohort, tasks: dict[str, tuple[str, bool]], problems: Problems) -> Needs:
+    params = study.params
+    he, ihc = (View(stain, params.tile.size_px) for stain in ("he", "ihc"))
+    needs = Needs({name: set() for name in layout.SETS}, {he})
+    for name in params.methods:
+        method, where = resolve(params, name), f"methods.{name}"
+        view = method.encoder.view(cohort.size_um, params.tile.size_px)
+        needs.labelled.add(view)
+        if "cluster" in method.protocols:
+            needs.sets["patches"] |= {he, view}
+        if view.size_px > LARGEST_VIEW_PX:
+            cause = f"would read each tile at {view.size_px} px, and the limit is {LARGEST_VIEW_PX}"
+            problems.block(where, cause, "Lower tile.size_um, or raise the encoder's mpp.")
+        if view.stain == "ihc":
+            if name in tasks or name in (params.ensemble.members or ()):
+                problems.block(where, "takes IHC, so it can have no task and be in no ensemble")
+            without = cohort.labels.path[cohort.labels.ihc_source == ""]
+            if len(without) or (cohort.files.ihc == "").all():
+                cause = f"takes IHC, and {next(iter(without), 'the cohort')} has none"
+                problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
+        if name in tasks:
+            kind, needs_ihc = tasks[name]
+            needs.sets[kind] |= {he, ihc} if needs_ihc else {he}
+            if needs_ihc and (cohort.learning().ihc == "").all():
+                cause = "learns from IHC, and no slide outside the test set has any"
+                problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
+            if kind == "zooms":
+                _require_room(study, cohort.learning(), where, problems)
+    if any(view.stain == "ihc" for view in needs.labelled | needs.sets["patches"]):
+        _require_registered(study, cohort.files[cohort.files.ihc != ""], problems)
+    return needs
+
+
+def with_views(rows: pd.DataFrame, views: set[View], size_px: int) -> pd.DataFrame:
+    """The rows to cut, with their `views`. The study's own size comes first, and H&E before IHC."""
+    ordered = sorted(views, key=lambda view: (view.size_px != size_px, view.size_px, view.stain))
+    if all(view.stain == "he" for view in views):
+        rows = rows.assign(**dict(zip(IHC, ("", np.nan), strict=True)))
+    return rows.assign(views=" ".join(map(str, ordered))).iloc[: len(rows) if views else 0]
+
+
+def _require_room(study: Study, files: pd.DataFrame, where: str, problems: Problems) -> None:
+    fields, slides = study.params.zooms.fields_um, files[files.is_slide]
+    room = (np.minimum(slides.width, slides.height) * slides.mpp).max()
+    if not room > fields[-1]:
+        found = f"the largest slide is {room:.0f} µm across" if len(slides) else "the cohort has no slides"
+        cause = f"has no room for a {fields[-1]:,g} µm view: {found}"
+        problems.block(where, cause, "Narrow zooms.fields_um, or remove the method.")
+    elif slides.mpp.max() * study.params.tile.size_px > fields[0] * ENLARGEMENT:
+        cause = f"would enlarge {slides.path[slides.mpp.idxmax()]} for a {fields[0]:g} µm view"
+        problems.block(where, f"{cause}, and blur would give the answer away", "Widen zooms.fields_um.")
+
+
+def _require_registered(study: Study, pairs: pd.DataFrame, problems: Problems) -> None:
+    store, where = study.store("needs"), places(study)
+    for pair in pairs.itertuples():
+        he, ihc = (where.locate(location, True) for location in (pair.location, pair.ihc))
+        if not (he.exists() and ihc.exists()):
+            continue  # not mounted, so it cannot be cut either
+        key = (pair.source, pair.mpp, pair.ihc_source, pair.ihc_mpp)
+        entry = store.resumable(key, partial(_measure, he, pair.mpp, ihc, pair.ihc_mpp))
+        if (share := float((entry / "share").read_text())) < section.FEWEST_ALIGNED:
+            cause = f"is not registered to {pair.path}: {share:.0%} of the places tried lie within"
+            fix = "Register it to the H&E slide, or empty its cell in the ihc column."
+            problems.block(pair.ihc, f"{cause} {section.LARGEST_SHIFT_UM} µm", fix)
+
+
+def _measure(he: Path, mpp: float, ihc: Path, ihc_mpp: float, folder: Path) -> None:
+    with section.opened(he, mpp, ihc, ihc_mpp) as slides:
+        (folder / "share").write_text(str(slides.aligned_share()))

@@ -1,0 +1,100 @@
+"""Writes the report, and gives W&B the whole comparison, since a cached stage logs nothing."""
+
+from dataclasses import asdict
+
+import pandas as pd
+
+from histotailor.evaluation.scores import probability_columns
+from histotailor.report import page
+from histotailor.report.pictures import Example, Examples
+from histotailor.stages import layout, results
+from histotailor.stages.export import read_csv
+from histotailor.stages.labelled import Labelled
+from histotailor.stages.methods import resolve
+from histotailor.stages.study import Study
+from histotailor.tiles.tiles import Tiles
+
+ERRORS = 24
+PLACE = ["path", "x", "y"]
+
+
+def run(study: Study) -> None:
+    params, about, cohort = study.params, Labelled.load(), read_csv(layout.COHORT)
+    pretrained = [name for name, method in params.methods.items() if method.task]
+    histories = {name: pd.read_csv(layout.PRETRAIN / name / layout.HISTORY) for name in pretrained}
+    folders = [layout.LABELLED / "stains", *(layout.STAINS / name for name in layout.SETS)]
+    stains = [Examples.load(file) for folder in folders if (file := folder / layout.EXAMPLES).exists()]
+    methods = {
+        name: asdict(resolve(params, name)) | {"task": method.task} for name, method in params.methods.items()
+    }
+    tiles = about.tiles() if about.classes else None
+    scored = _scored(about, tiles) if tiles else None
+    contents = page.Contents(
+        params=dict(params) | {"methods": methods},
+        synthetic=cohort.synthetic.any(),
+        cohort=cohort,
+        tasks={name: Examples.load(layout.PRETRAIN / name / layout.EXAMPLES) for name in pretrained},
+        histories=histories,
+        stains=stains[0].samples if stains else [],
+        errors=_errors(scored, tiles) if scored and tiles else [],
+        scored=scored,
+    )
+    page.write(contents, layout.REPORT, layout.FIGURES)
+
+    for name, history in histories.items():
+        for epoch in history.add_prefix(f"pretrain/{name}/").to_dict("records"):
+            study.tracker.log(epoch)
+    if scored:
+        study.tracker.table("comparison", scored.comparison)
+        kind = "synthetic_" if contents.synthetic else ""
+        rows = scored.comparison.dropna(subset="f1").itertuples()
+        study.tracker.log(
+            {f"{kind}{row.split}_f1/{row.method}/{row.protocol}/{row.budget}": row.f1 for row in rows}
+        )
+    study.tracker.artifacts()
+    results.show()
+
+
+def _scored(about: Labelled, tiles: Tiles) -> page.Scored:
+    scores = read_csv(layout.SCORES)
+    split, budget = results.headline_split(scores.split), results.largest_budget(scores)
+    wanted = [("split", "==", split), ("budget", "==", budget)]
+    return page.Scored(
+        about.classes,
+        split,
+        budget,
+        scores,
+        comparison=read_csv(layout.COMPARISON),
+        t_tests=read_csv(layout.T_TESTS),
+        subgroups=read_csv(layout.SUBGROUPS),
+        predictions=pd.read_parquet(layout.RESULTS / layout.PREDICTIONS, filters=wanted),
+        splits=read_csv(layout.SPLITS),
+        tiles=tiles.index,
+    )
+
+
+def _errors(scored: page.Scored, tiles: Tiles) -> list[Example]:
+    """The tiles whose label gets the least probability, over the folds. No patient gives more than three."""
+    method, protocol = scored.featured
+    rows = scored.predictions[
+        (scored.predictions.method == method) & (scored.predictions.protocol == protocol)
+    ]
+    means = rows.groupby(PLACE)[probability_columns(scored.classes)].mean()
+    index = means.index.to_frame(index=False).merge(tiles.index.drop_duplicates(PLACE), on=PLACE)
+    probabilities = means.to_numpy()
+    index = index.assign(
+        called=probabilities.argmax(1),
+        sure=probabilities.max(1),
+        own=probabilities[index.index, index.target],
+    )
+    wrong = tiles.having(
+        index[index.called != index.target].sort_values("own").groupby("patient").head(3)[:ERRORS]
+    )
+    return [
+        Example.of(
+            f"{row.label}, called {scored.classes[row.called]} ({row.sure:.0%})\n"
+            f"{row.path[-80:]} at {row.x}, {row.y}",
+            wrong.load([row.Index]) / 255,
+        )
+        for row in wrong.index.itertuples()
+    ]

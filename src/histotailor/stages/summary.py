@@ -1,0 +1,54 @@
+"""One method's scores as DVC's metrics: a row of `dvc exp show`. They go to git, so they name no patient."""
+
+import json
+
+import pandas as pd
+
+from histotailor.evaluation.settings import SummarySettings
+from histotailor.problems import refusal
+from histotailor.stages import layout, results
+from histotailor.stages.export import read_csv, write_csv
+from histotailor.stages.study import Study
+
+
+def run(study: Study) -> None:
+    scores, metrics = read_csv(layout.SCORES), {}
+    confusion = pd.DataFrame(columns=["label", "predicted"])
+    if len(scores):
+        comparison = read_csv(layout.COMPARISON)
+        fit = _choose(comparison, results.largest_budget(scores), study.params.summary)
+        metrics, split = _metrics(scores, comparison, fit), results.headline_split(scores.split)
+        wanted = [(key, "==", value) for key, value in (fit | {"split": split}).items()]
+        confusion = pd.read_parquet(
+            layout.RESULTS / layout.PREDICTIONS, columns=list(confusion), filters=wanted
+        )
+        confusion += " (synthetic)" if scores.synthetic.any() else ""
+    layout.METRICS.write_text(json.dumps(metrics, indent=2) + "\n")
+    write_csv(confusion, layout.SUMMARY / "confusion.csv")
+
+
+def _choose(comparison: pd.DataFrame, largest: str, wanted: SummarySettings) -> dict[str, str]:
+    rows = comparison[(comparison.split == "validation") & (comparison.method == wanted.method)]
+    rows = rows[
+        (rows.budget == str(wanted.budget or largest)) & (rows.protocol == (wanted.protocol or rows.protocol))
+    ]
+    if rows.empty:
+        raise refusal("summary", f"'{wanted.method}' has no scores under that protocol and budget")
+    return (
+        rows.sort_values("f1", ascending=False, kind="stable")
+        .iloc[0][["method", "protocol", "budget"]]
+        .to_dict()
+    )
+
+
+def _metrics(scores: pd.DataFrame, comparison: pd.DataFrame, fit: dict[str, str]) -> dict[str, object]:
+    key = pd.DataFrame([fit | {"class": comparison["class"].iloc[0]}])
+    means = scores.merge(key).groupby("split")[["f1", "auc", "balanced_accuracy"]].mean()
+    split = results.headline_split(scores.split)
+    own = comparison.merge(key).set_index("split").loc[split]
+    values = {f"{split}_f1": means.f1[split], "low": own.low, "high": own.high}
+    values |= {f"{split}_{name}": means[name][split] for name in ("auc", "balanced_accuracy")}
+    values |= {f"{other}_f1": means.f1[other] for other in means.index}
+    kind = "synthetic_" if scores.synthetic.any() else ""
+    numbers = {kind + name: round(float(value), 4) for name, value in values.items() if pd.notna(value)}
+    return {"protocol": fit["protocol"], "budget": fit["budget"], "standing": own.standing} | numbers

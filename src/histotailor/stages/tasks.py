@@ -1,0 +1,54 @@
+"""From a method in params.yaml to its pretext task."""
+
+from inspect import isabstract
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from histotailor.config import PARAMS, Params
+from histotailor.models.encoder import Encoder
+from histotailor.pretext.base import Context, Pretext
+from histotailor.problems import Problems, refusal
+from histotailor.settings import Settings
+from histotailor.stages.methods import located, resolve
+from histotailor.stages.study import Study
+
+
+def context(study: Study, name: str) -> Context:
+    params = study.params
+    encoder = located(study, resolve(params, name).encoder)
+    return Context(encoder, params.stain, params.tile.size_px, params.regions.cells, params.zooms.fields_um)
+
+
+def task_of(params: Params, name: str) -> tuple[type[Pretext], Settings]:
+    """The class and the options of a method that has a task."""
+    options, where = dict(params.methods[name].task or {}), f"{PARAMS}: methods.{name}.task"
+    target = options.pop("_target_")
+    try:
+        task = instantiate({"_target_": target, "_partial_": True}).func
+    except InstantiationException as error:
+        cause = f"{target} cannot be imported ({' '.join(str(error.__cause__ or error).split())})"
+        raise refusal(where, cause, "Correct _target_.") from None
+    if not (isinstance(task, type) and issubclass(task, Pretext)) or isabstract(task):
+        raise refusal(where, f"{target} is not a Pretext with a forward")
+    return task, task.Options.parse(options, PARAMS, "methods", name, "task")
+
+
+def check(study: Study) -> dict[str, tuple[str, bool]]:
+    """Refuses a method that cannot be built. Returns each task's set of tiles, and whether it needs IHC."""
+    problems = Problems()
+    needs: dict[str, tuple[str, bool]] = {}
+    for name, method in study.params.methods.items():
+        with problems.gathering():
+            if method.task:
+                kind, _ = task_of(study.params, name)
+                needs[name] = kind.tiles, kind.needs_ihc
+            settings = context(study, name).encoder
+            # No weights are fetched or read. A folder of transformers' holds its architecture too.
+            source = settings.checkpoint if settings.library == "transformers" else None
+            blank = {"name": source or settings.name, "pretrained": False, "checkpoint": None}
+            with torch.device("meta"):
+                Encoder(settings.model_copy(update=blank))
+    problems.stop_if_blocked()
+    return needs
