@@ -11,11 +11,24 @@ from helpers import REPOSITORY
 from ruamel.yaml import YAML
 
 
-def call(study, *command):
+def environment(study):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "PYTHONPATH": "src", "DVC_SITE_CACHE_DIR": str(study.parent / "site")}
+    return os.environ | {
+        "PATH": path,
+        "PYTHONPATH": "src",
+        "DVC_SITE_CACHE_DIR": str(study.parent / "site"),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def call(study, *command):
     return subprocess.run(
-        command, cwd=study, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command,
+        cwd=study,
+        env=environment(study),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
 
 

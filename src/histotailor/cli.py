@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that the help is instant."""
 
 import os
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from histotailor.cluster import commands as cluster
 from histotailor.problems import InputError
 
 app = typer.Typer(
@@ -16,6 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(cluster.app, name="cluster")
 
 
 @app.command()
@@ -62,21 +65,32 @@ def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = P
 def stage(
     name: Literal["scan", "tile", "stain", "label", "pretrain", "finetune", "evaluate", "report", "summary"],
     key: Annotated[str | None, typer.Argument(help="The set of tiles, or the method.")] = None,
+    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Instead of local.yaml's.")] = None,
+    parts: Annotated[int, typer.Option(min=1, help="Split tile or stain, and only fill the store.")] = 1,
+    part: Annotated[int, typer.Option(min=0, envvar="JOB_COMPLETION_INDEX", help="Which of the parts.")] = 0,
 ) -> None:
     """Run one stage of the pipeline. `dvc repro` calls this."""
     from histotailor.stages.study import Study
 
     if (name in ("tile", "stain", "pretrain", "finetune")) != (key is not None):
         raise typer.BadParameter(
-            "tile and stain take a set, pretrain and finetune a method, and the rest nothing"
+            "tile and stain take a set, pretrain and finetune a method, the rest nothing"
         )
-    study, keys = Study.open(), [key] if key else []
+    if parts > 1 and name not in ("tile", "stain"):
+        raise typer.BadParameter("only tile and stain can be split")
+    if device == "cuda":  # fail now, though the work may be in the store or need no GPU
+        from histotailor.training.device import Device
+
+        Device.choose(device)
+    study, keys = Study.open(device, slice(part, None, parts) if parts > 1 else None), [key] if key else []
     with study.tracker.stage("@".join([name, *keys])):
         import_module(f"histotailor.stages.{name}").run(study, *keys)
 
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Unwinding removes drafts. A container's first process would otherwise ignore the signal.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except InputError as error:

@@ -1,11 +1,12 @@
 """Leaves a row for each method in `dvc exp show`, by running only the last and cheapest stage."""
 
-import os
 import re
 import subprocess
+from pathlib import Path
 
 from dvc.repo import Repo
 
+from histotailor import git
 from histotailor.problems import refusal
 from histotailor.stages import layout
 from histotailor.stages.export import read_csv
@@ -19,15 +20,14 @@ COLUMNS = r"^(Experiment|protocol|budget|standing|(synthetic_)?(\w+_f1|low|high|
 def compare(study: Study, prefix: str) -> None:
     if not re.fullmatch(r"([a-zA-Z0-9][\w-]*)?", prefix, re.ASCII):
         raise refusal(f"name '{prefix}'", "cannot name experiments", "Use letters, digits, - and _.")
+    git.head()
     with Repo() as repo:
         require_current(repo)
-        if repo.scm.no_commits:
-            raise refusal("git", "has no commit for experiments to start from", "Commit the study first.")
     scored = read_csv(layout.SCORES)
     if scored.empty:
         raise refusal("cohort.labels", "labels are needed to compare the methods")
     # An experiment sees only what git knows of.
-    subprocess.run(["git", "add", "dvc.lock", layout.METRICS], check=True)
+    git.git("add", "dvc.lock", layout.METRICS)
     protocol = study.params.summary.protocol
     methods = scored.method[scored.protocol == protocol].unique() if protocol else scored.method.unique()
     for method in track(methods, "Adding rows", len(methods)):
@@ -40,9 +40,11 @@ def compare(study: Study, prefix: str) -> None:
 def require_current(repo: Repo) -> None:
     """A row holds the parameters beside the scores, so the scores must have come from them."""
     with repo.lock:
+        # After a run on a cluster, the tiles are not here.
+        absent = [Path(out.fs_path) for out in repo.index.outs if not out.exists]
         for stage in repo.index.stages:
-            # Files may be absent, as tiles are after a run on a cluster.
-            changed = [dep for dep in stage.deps if dep.exists and dep.status()]
+            here = [dep for dep in stage.deps if not any(path.is_relative_to(dep.fs_path) for path in absent)]
+            changed = [dep for dep in here if dep.exists and dep.status()]
             if stage.name not in ("scan", "report", "summary") and changed:
                 raise refusal(stage.name, "is out of date", "Run `dvc repro` first.")
     if not layout.SCORES.exists():
@@ -50,16 +52,5 @@ def require_current(repo: Repo) -> None:
 
 
 def _dvc(*arguments: str) -> None:
-    # An experiment is a commit, and a machine may have no git identity.
-    named = subprocess.run(["git", "config", "user.email"], capture_output=True).stdout
-    identity = (
-        {}
-        if named
-        else {
-            f"GIT_{who}_{what}": "histotailor"
-            for who in ("AUTHOR", "COMMITTER")
-            for what in ("NAME", "EMAIL")
-        }
-    )
-    if subprocess.run(["dvc", *arguments], env=identity | os.environ).returncode:
+    if subprocess.run(["dvc", *arguments], env=git.environment()).returncode:
         raise refusal(f"dvc {' '.join(arguments[:2])}", "failed, as it says above")

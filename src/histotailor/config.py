@@ -11,9 +11,9 @@ from histotailor.cohort.settings import CohortSettings, LabelSettings, SplitSett
 from histotailor.evaluation.settings import (
     ENSEMBLE,
     Budget,
-    ClusterSettings,
     EnsembleSettings,
     FinetuneSettings,
+    KMeansSettings,
     Protocol,
     SamplingSettings,
     SummarySettings,
@@ -63,7 +63,7 @@ class Params(Settings):
     encoder: EncoderSettings = EncoderSettings()
     pretrain: Recipe = Recipe()
     finetune: FinetuneSettings = FinetuneSettings()
-    cluster: ClusterSettings = ClusterSettings()
+    cluster: KMeansSettings = KMeansSettings()
     protocols: list[Protocol] = Field(default=["finetune"], min_length=1)
     budgets: list[Budget] = Field(default=["100%"], min_length=1)
     sampling: SamplingSettings = SamplingSettings()
@@ -114,6 +114,21 @@ class WandbSettings(Settings):
     entity: str | None = None
 
 
+class ClusterSettings(Settings):
+    context: str | None = None  # None is kubeconfig's current one
+    namespace: str = "histotailor"
+    image: str | None = None
+    # Paths in the pods:
+    slides: str | None = None
+    labels: str | None = None
+    weights: str | None = None
+    parallel: int = Field(default=4, ge=1)
+    wait_seconds: float = Field(default=600, gt=0)
+    queue_hours: float = Field(default=48, gt=0)
+    push: bool = False
+    jobs: dict[str, Any] = Field(default={})  # laid over k8s/jobs.yaml
+
+
 class Local(Settings):
     """What belongs to a machine, and changes no result."""
 
@@ -124,6 +139,7 @@ class Local(Settings):
     store: str = ".store"
     weights: str | None = None
     wandb: WandbSettings = WandbSettings()
+    cluster: ClusterSettings = ClusterSettings()
 
 
 def read_yaml(path: Path) -> Any:

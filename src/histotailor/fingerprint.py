@@ -32,6 +32,10 @@ def fingerprint(*modules: str) -> str:
     return digest({module: _of_module(module) for module in found})
 
 
+def of_package() -> str:
+    return digest({module: _of_module(module) for module in _graph().modules})
+
+
 def of_source(source: str | bytes) -> str:
     return digest(_structure(ast.parse(source)))
 
@@ -45,7 +49,8 @@ def _graph() -> grimp.ImportGraph:
 def _of_module(module: str) -> str:
     if module in _graph().modules:
         path = Path(__file__).parent.joinpath(*module.split(".")[1:])
-        return of_source((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes())
+        code = of_source((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes())
+        return digest(code, sorted(path.parent.glob("templates/*.html"))) if path.stem == "page" else code
     return of_source(_own_file(module).read_bytes())
 
 

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 from helpers import CONTEXT, region_tiles
@@ -30,7 +32,7 @@ class Counted(Grid):
 @pytest.mark.parametrize("schedule", ["one_cycle", "plateau"])
 @pytest.mark.parametrize("stop_at", [3, 5, 10])
 def test_a_resumed_run_ends_as_an_unbroken_one(tiles, tmp_path, monkeypatch, schedule, stop_at):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("histotailor.training.checkpoint.SECONDS", 0)
     recipe = Recipe(batch=8, samples=32, epochs=3, patience=5, schedule=schedule)
 
     def run(checkpoint, stop_at=None):
@@ -76,3 +78,18 @@ def test_a_loss_that_is_not_finite_stops_the_run(tiles):
 def test_a_missing_gpu_is_refused():
     with pytest.raises(InputError, match="finds no GPU"):
         Device.choose("cuda:99")
+
+
+class Evicted(Counted):
+    def stepped(self, done):
+        if self.steps == 6:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_request_to_stop_saves_the_step_in_hand(tiles, tmp_path):
+    recipe, before = Recipe(batch=8, samples=32, epochs=3), signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        loop.fit(Evicted(CONTEXT), tiles, None, recipe, 0, CPU, tmp_path / "checkpoint")
+    assert signal.getsignal(signal.SIGTERM) == before
+    loop.fit(task := Counted(CONTEXT), tiles, None, recipe, 0, CPU, tmp_path / "checkpoint")
+    assert task.steps == 6

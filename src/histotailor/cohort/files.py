@@ -80,6 +80,9 @@ def inspect(path: Path, is_slide: bool) -> Facts:
 
 def verified(path: Path, is_slide: bool, source: str) -> Path:
     """The path, if the file is the one that was listed: work is stored under its fingerprint."""
+    if not path.exists():
+        fix = "Mount its folder, or run where it is. `make k8s-fetch ALL=1` brings a cluster's tiles home."
+        raise refusal(path, "is needed to cut tiles, and is not on this machine", fix)
     if fingerprint(path, is_slide) != source:
         raise refusal(path, "has changed since it was listed", "Run `dvc repro` again.")
     return path

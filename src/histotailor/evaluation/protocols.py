@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from histotailor.evaluation.settings import FinetuneSettings
@@ -107,7 +107,7 @@ def cluster(
 ) -> heads.Nearest:
     """Each cluster takes its labels' majority, or the class `empty` if it has none."""
     votes = np.zeros((len(centres), classes))
-    np.add.at(votes, (cdist(features, centres).argmin(1), targets), 1)
+    np.add.at(votes, (scipy.spatial.distance.cdist(features, centres).argmin(1), targets), 1)
     # One more vote, shared, keeps probabilities off 0 and 1. It leans too little to overturn a majority.
     prior = np.ones(classes)
     prior[np.bincount(targets).argmax() if empty is None else empty] = 2

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy  # its parts load on first use
 
 FIT = ["method", "protocol", "budget", "fold"]
 MACRO = "macro"
@@ -57,7 +57,9 @@ def class_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, np.n
     right, tiles, called = counts.diagonal(), counts.sum(1), counts.sum(0)
     others = len(truth) - tiles
     recall, specificity = ratio(right, tiles), 1 - ratio(called - right, others)
-    ranks = np.bincount(truth, rankdata(probabilities, axis=0)[np.arange(len(truth)), truth], classes)
+    ranks = np.bincount(
+        truth, scipy.stats.rankdata(probabilities, axis=0)[np.arange(len(truth)), truth], classes
+    )
     return {
         "f1": f1(right, tiles, called),
         "precision": ratio(right, np.maximum(called, 1) * (tiles > 0)),

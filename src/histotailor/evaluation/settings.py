@@ -29,7 +29,7 @@ class FinetuneSettings(Recipe):
     test_views: int = Field(default=2, ge=1, le=4)
 
 
-class ClusterSettings(Settings):
+class KMeansSettings(Settings):
     count: int = Field(default=50, ge=2)
     empty: str | None = None  # the class of a cluster with no label; None is the commonest
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from histotailor.evaluation.scores import MACRO, f1, mean_present, numbers
 from histotailor.evaluation.settings import ENSEMBLE
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
     freedom: float
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        half = stats.t.isf(alpha / 2, self.freedom) * self.error
+        half = scipy.stats.t.isf(alpha / 2, self.freedom) * self.error
         return self.value - half, self.value + half
 
 
@@ -124,8 +124,8 @@ def t_tests(scores: pd.DataFrame) -> pd.DataFrame:
         )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # entries that agree in every fold have no t
-            result = stats.ttest_rel(firsts.to_numpy(), seconds.to_numpy(), axis=1)
-        adjusted = stats.false_discovery_control(np.nan_to_num(result.pvalue, nan=1))
+            result = scipy.stats.ttest_rel(firsts.to_numpy(), seconds.to_numpy(), axis=1)
+        adjusted = scipy.stats.false_discovery_control(np.nan_to_num(result.pvalue, nan=1))
         gaps = (firsts.to_numpy() - seconds.to_numpy()).mean(1)
         pairs = zip(firsts.index, seconds.index, gaps, result.statistic, result.pvalue, adjusted, strict=True)
         records += [(*key, *first, *second, *values) for first, second, *values in pairs]

@@ -21,6 +21,7 @@ COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 STANDINGS = {"winner": COLOURS[1], "leader": COLOURS[1], "behind": COLOURS[7]}
 MOST_PANELS = 12
 MOST_ANNOTATED = 10
+LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 5, "frameon": False}
 STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -83,7 +84,8 @@ def against_labels(scores: pd.DataFrame, score: str) -> Figure:
     figure, axes = _panels(
         scores.protocol.nunique(), 3, 6.5 / min(scores.protocol.nunique(), 2.2), 3.4, sharey=True
     )
-    methods, lines = list(scores.method.unique()), {}
+    methods = list(scores.method.unique())
+    lines: dict[str, Any] = {}
     ticks = scores.groupby("budget").labels.mean()
     for axis, (protocol, panel) in zip(axes, scores.groupby("protocol", sort=False), strict=True):
         for method, rows in panel.groupby("method", sort=False):
@@ -101,7 +103,7 @@ def against_labels(scores: pd.DataFrame, score: str) -> Figure:
         axis.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
         axis.minorticks_off()
     axes[0].set_ylabel(f"{score}, mean ± SD")
-    figure.legend(list(lines.values()), list(lines), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(list(lines.values()), list(lines), **LEGEND)
     return figure
 
 

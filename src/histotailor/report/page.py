@@ -123,8 +123,7 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
     tests, groups = scored.at(scored.t_tests), scored.subgroups.merge(names)
     groups = groups[(groups.entry == featured) & (groups.budget == scored.budget)]
     groups = groups.assign(group=groups.column + ": " + groups.value)
-    sizes = groups[groups["class"] == "macro"].groupby(["split", "group"]).patients.max().rename("patients")
-    groups = groups.drop(columns="patients").join(sizes, on=["split", "group"])
+    groups["patients"] = groups.groupby(["split", "group"]).patients.transform("max")
     counts = scored.tiles.groupby(["label", "role"]).patient.agg(lambda own: f"{len(own)} ({own.nunique()})")
     at_split = comparison[comparison.split == scored.split]
     values = {

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from skimage.filters import window
-from skimage.registration import phase_cross_correlation
+import skimage
 
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
@@ -41,8 +40,10 @@ class Section(NamedTuple):
         greys = [self.read(x, y, WINDOW_UM, View(stain, WINDOW_PX)).mean(2) for stain in ("he", "ihc")]
         if not min(map(np.ptp, greys)):
             return np.inf
-        tapered = [(grey - grey.mean()) * window(("tukey", 0.3), grey.shape) for grey in greys]
-        return np.hypot(*phase_cross_correlation(*tapered)[0]) * WINDOW_UM / WINDOW_PX
+        tapered = [
+            (grey - grey.mean()) * skimage.filters.window(("tukey", 0.3), grey.shape) for grey in greys
+        ]
+        return np.hypot(*skimage.registration.phase_cross_correlation(*tapered)[0]) * WINDOW_UM / WINDOW_PX
 
 
 @contextmanager

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
+import skimage
 from PIL import Image, ImageDraw
-from scipy import ndimage
-from skimage.morphology import remove_small_holes, remove_small_objects
 
 from histotailor.slides.slide import Slide
 
@@ -61,11 +61,11 @@ class Tissue:
         ]
         overview = np.block(blocks)[:height, :width]
         glass = glass_colour(overview)
-        mask = remove_small_objects(stained(overview, glass), max_size=4, connectivity=2)
+        mask = skimage.morphology.remove_small_objects(stained(overview, glass), max_size=4, connectivity=2)
         gap = round(WIDEST_GAP_UM / MASK_MPP)
-        mask = ndimage.minimum_filter(ndimage.maximum_filter(mask, gap), gap)
-        mask = remove_small_holes(mask, max_size=int(LARGEST_HOLE_UM2 / MASK_MPP**2))
-        mask = remove_small_objects(mask, max_size=int(LARGEST_SPECK_UM2 / MASK_MPP**2))
+        mask = scipy.ndimage.minimum_filter(scipy.ndimage.maximum_filter(mask, gap), gap)
+        mask = skimage.morphology.remove_small_holes(mask, max_size=int(LARGEST_HOLE_UM2 / MASK_MPP**2))
+        mask = skimage.morphology.remove_small_objects(mask, max_size=int(LARGEST_SPECK_UM2 / MASK_MPP**2))
         return cls(overview, mask, glass, scale)
 
     def share(self, corners: np.ndarray, side: float) -> np.ndarray:

@@ -32,7 +32,8 @@ def run(study: Study, method: str) -> None:
     device = Device.choose(study.local.device, study.workers)
     device.seed(seed)
     if not study.params.methods[method].task:
-        link(store.resumable(start, lambda folder: Encoder(context.encoder).save(folder)), out)
+        if device.ranks.leads:
+            link(store.resumable(start, lambda folder: Encoder(context.encoder).save(folder)), out)
         return
 
     kind, options = tasks.task_of(study.params, method)
@@ -42,10 +43,11 @@ def run(study: Study, method: str) -> None:
     key = (start, kind.__qualname__, options, context.stain, geometry, settings.pretrain, tiles.contents())
 
     def log(metrics: Metrics) -> None:
-        console.print("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
-        study.tracker.log(metrics)
+        if device.ranks.leads:
+            console.print("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+            study.tracker.log(metrics)
 
-    def build(folder: Path) -> None:
+    def build(folder: Path | None) -> None:
         task = kind(context, **options.model_dump())
         usable = tiles.index.patient.iloc[task.plan(tiles.index, seeded(seed)).rows[:, 0]]
         if usable.empty:
@@ -56,11 +58,17 @@ def run(study: Study, method: str) -> None:
         history = fit(
             task, train, validation or None, settings.pretrain, seed, device, store.checkpoint(key), log
         )
+        if not folder:
+            return
         task.encoder.save(folder)
         pd.DataFrame(history).to_csv(folder / layout.HISTORY, index=False)
         tiles.index[["patient", "source"]].drop_duplicates().to_parquet(folder / layout.SEEN, index=False)
         _examples(task, validation or train, history[-1], device).save(folder / layout.EXAMPLES)
 
+    # Every rank trains, and the leader alone writes.
+    is_done = device.ranks.agree(store.entry(key).exists())
+    if not device.ranks.leads:
+        return None if is_done else build(None)
     link(store.resumable(key, build), out)
     if warning := Examples.load(out / layout.EXAMPLES).warning:
         report([Problem(f"methods.{method}", warning, blocks=False)])

@@ -55,7 +55,7 @@ def build_shards(
     """
     digits = max(1, math.ceil(math.log(max(1, (~rows.is_slide).sum() / IMAGES_PER_SHARD), 16)))
     names = rows.source.where(rows.is_slide, "images-" + rows.source.str[:digits])
-    groups = dict(iter(rows.groupby(names)))
+    groups = dict(list(rows.groupby(names))[study.part or slice(None)])
     keys = {name: (group, settings) for name, group in groups.items()}
     missing = [name for name in groups if not store.entry(keys[name]).exists()]
 

@@ -1,6 +1,6 @@
 """Finds each tile's two stain vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,20 +22,28 @@ MOST_SEARCHED = 20  # shards, for the examples
 
 
 def run(study: Study, name: str) -> None:
-    if total := separate_shards(study, layout.shards(layout.TILES / name), layout.STAINS / name):
+    files = layout.shards(layout.TILES / name)
+    if study.part:
+        console.print(f"Stains of {sum(size for _, size in _stored(study, files[study.part]))} images.")
+    elif total := separate_shards(study, files, layout.STAINS / name):
         console.print(f"Stains of {total} images in {layout.STAINS / name}.")
         study.tracker.log({"images": total})
 
 
-def separate_shards(study: Study, files: Sequence[Path], out: Path) -> int:
-    store, total = study.store("stain"), 0
+def _stored(study: Study, files: Sequence[Path]) -> Iterator[tuple[Path, int]]:
+    """Each shard's entry in the store, and its size."""
+    store = study.store("stain")
     for file in track(files, "Separating stains", len(files)):
         tiles = Tiles.open([file])
-        entry = store.resumable(
-            (tiles.index[["digest"]], study.params.stain), partial(_separate, study, tiles)
-        )
+        key = (tiles.index[["digest"]], study.params.stain)
+        yield store.resumable(key, partial(_separate, study, tiles)), len(tiles)
+
+
+def separate_shards(study: Study, files: Sequence[Path], out: Path) -> int:
+    store, total = study.store("stain"), 0
+    for file, (entry, size) in zip(files, _stored(study, files), strict=True):
         link(entry / STAINS, out / file.name)
-        total += len(tiles)
+        total += size
     if total:
         tiles = Tiles.open(files[:MOST_SEARCHED], out).showing(View("he", study.params.tile.size_px))
         tiles = tiles.having(tiles.index.sort_values("digest")[: 8 * EXAMPLES])

@@ -35,14 +35,16 @@ SetSettings = RegionSettings | ZoomSettings | PatchSettings
 
 def run(study: Study, name: str) -> None:
     sources, out = pd.read_parquet(layout.SOURCES / f"{name}.parquet"), layout.TILES / name
-    (out / "shards").mkdir(parents=True, exist_ok=True)
     if sources.empty:  # no method needs this set
+        (out / "shards").mkdir(parents=True, exist_ok=True)
         shard.write_tiles(out / "shards" / "none.arrow", [], shard.UNLABELLED)
         return
     settings = (study.params.tile, getattr(study.params, name), study.params.seed)
     entries = build_shards(
         study, study.store("tile"), sources.drop(columns="path"), (name, settings), partial(_cut, *settings)
     )
+    if study.part:
+        return
 
     counts = {}
     for key, entry in entries.items():

@@ -1,6 +1,7 @@
 """Where tensors live, and the fastest settings that the hardware has."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from histotailor.problems import refusal
+from histotailor.training.ranks import Ranks
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -17,25 +19,32 @@ class Device:
     where: torch.device
     precision: torch.dtype
     workers: int
+    ranks: Ranks = field(default_factory=Ranks)
 
     @classmethod
     def choose(cls, name: str = "auto", workers: int = 1) -> Self:
         if name == "auto":
             name = "cuda" if torch.cuda.is_available() else "cpu"
-        device = torch.device(name)
+        # Under torchrun, each rank has its own GPU and its share of the cores.
+        workers = max(1, workers // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
         torch.set_num_threads(workers)
         if device.type != "cuda":
             # Without these instructions bfloat16 is emulated, and slower than float32.
             native = torch.cpu._is_avx512_bf16_supported()
-            return cls(device, torch.bfloat16 if native and name == "cpu" else torch.float32, workers)
-        if (device.index or 0) >= torch.cuda.device_count():
-            raise refusal(
-                "local.yaml: device", f"torch finds no GPU '{name}'", "Check the driver, or use cpu."
+            return cls(
+                device,
+                torch.bfloat16 if native and name == "cpu" else torch.float32,
+                workers,
+                Ranks.join(False),
             )
-        torch.cuda.set_device(device.index or 0)
+        if device.index >= torch.cuda.device_count():
+            fix = "Check the NVIDIA driver and that torch is a CUDA build, or ask for no GPU."
+            raise refusal(f"device '{name}'", "was asked for, and torch finds no GPU that it can use", fix)
+        torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return cls(device, torch.bfloat16 if native else torch.float16, workers)
+        return cls(device, torch.bfloat16 if native else torch.float16, workers, Ranks.join(True))
 
     def place(self, module: M) -> M:
         return module.to(self.where).to(memory_format=torch.channels_last)

@@ -5,10 +5,8 @@ resumes from a checkpoint ends with the weights of one that was never stopped.
 """
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,15 +16,15 @@ import torch
 from torch import Tensor
 
 from histotailor.problems import refusal
-from histotailor.store import seeded, whole
+from histotailor.store import seeded
 from histotailor.terminal import track
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.batches import batches
+from histotailor.training.checkpoint import Checkpoint, Metrics, Progress
 from histotailor.training.device import Device
 from histotailor.training.settings import Recipe
 from histotailor.training.task import Plan, Task
 
-CHECKPOINT_SECONDS = 120
 WARM_UP = 0.15
 PLATEAU_EPOCHS = 5
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -34,20 +32,6 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": torch.optim.AdamW,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
-
-Metrics = dict[str, float]
-
-
-@dataclass
-class Progress:
-    step: int = 0  # within the epoch
-    totals: dict[str, Tensor] = field(default_factory=dict)  # of the epoch's metrics so far
-    history: list[Metrics] = field(default_factory=list)
-    best: dict[str, Tensor] | None = None
-
-    def epochs_since_best(self) -> int:
-        losses = [epoch["validation_loss"] for epoch in self.history]
-        return len(losses) - 1 - int(np.argmin(losses))
 
 
 def fit(
@@ -61,7 +45,11 @@ def fit(
     log: Callable[[Metrics], None] = lambda metrics: None,
 ) -> list[Metrics]:
     """Trains `task` in place, and returns each epoch's metrics."""
-    device.place(task)
+    ranks = device.ranks
+    if recipe.batch % ranks.count:
+        cause = f"{recipe.batch} cannot be shared equally among {ranks.count} GPUs"
+        raise refusal("batch", cause, "Change one of the two.")
+    network = ranks.together(device.place(task), device.is_gpu)
     steps = math.ceil(
         (recipe.samples or len(task.train().plan(train.index, seeded(seed)).rows)) / recipe.batch
     )
@@ -70,7 +58,8 @@ def fit(
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=PLATEAU_EPOCHS)
     scaler = torch.amp.GradScaler(enabled=device.precision == torch.float16)
     parts: dict[str, Any] = {"task": task, "optimizer": optimizer, "plateau": plateau, "scaler": scaler}
-    progress, saved_at = _restore(checkpoint, parts, device), time.monotonic()
+    saved = Checkpoint(checkpoint, parts, device)
+    progress = saved.restore()
     stops_early = validation is not None and recipe.patience is not None
 
     while (epoch := len(progress.history)) < recipe.epochs:
@@ -79,27 +68,28 @@ def fit(
         rng = seeded(seed, epoch)
         seeds = rng.integers(1 << 62, size=steps).tolist()
         plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
-        remaining = batches(train, plan.take(slice(progress.step * recipe.batch, None)), recipe.batch, device)
-        for batch in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step):
-            done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
-            if recipe.schedule == "one_cycle":
-                optimizer.param_groups[0]["lr"] = recipe.rate * _one_cycle(done)
-            device.seed(seeds[progress.step])
-            with device.autocast():
-                metrics = task(batch)
-            optimizer.zero_grad()
-            scaler.scale(metrics["loss"]).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            task.stepped(done)
-            # Sums stay on the device, since reading one would make the host wait for it.
-            progress.totals = {
-                name: value.detach() + progress.totals.get(name, 0) for name, value in metrics.items()
-            }
-            progress.step += 1
-            if checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                _save(checkpoint, parts, progress)
-                saved_at = time.monotonic()
+        own = plan.take(slice(progress.step * recipe.batch + ranks.own, None, ranks.count))
+        remaining = batches(train, own, recipe.batch // ranks.count, device)
+        with saved.delaying_stops():
+            for batch in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step):
+                done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
+                if recipe.schedule == "one_cycle":
+                    optimizer.param_groups[0]["lr"] = recipe.rate * _one_cycle(done)
+                device.seed(seeds[progress.step] + ranks.own)
+                with device.autocast():
+                    metrics = network(batch)
+                optimizer.zero_grad()
+                scaler.scale(metrics["loss"]).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                task.stepped(done)
+                # Sums stay on the device, since reading one would make the host wait for it.
+                progress.totals = {
+                    name: value + progress.totals.get(name, 0) for name, value in ranks.mean(metrics).items()
+                }
+                progress.step += 1
+                saved.offer(progress)
+        ranks.level(task)
 
         record = {"epoch": epoch + 1} | {
             name: float(total) / steps for name, total in progress.totals.items()
@@ -108,8 +98,7 @@ def fit(
             scores = evaluate(task, validation, recipe, seed, device)
             record |= {f"validation_{name}": value for name, value in scores.items()}
         if not all(map(math.isfinite, record.values())):
-            if checkpoint:
-                checkpoint.unlink(missing_ok=True)
+            saved.discard()
             raise refusal("rate", f"the loss is not finite in epoch {epoch + 1}", "Lower the learning rate.")
         if recipe.schedule == "plateau":
             plateau.step(record.get("validation_loss", record["loss"]))
@@ -130,13 +119,17 @@ def evaluate(task: Task, tiles: Tiles, recipe: Recipe, seed: int, device: Device
     rng = seeded(seed, "validation")
     plan = task.eval().plan(tiles.index, rng)
     plan = plan.take(rng.permutation(len(plan.rows))[: recipe.samples])
+    ranks = device.ranks
+    plan = plan.take(slice(ranks.own % len(plan.rows), None, ranks.count))
     device.seed(seed)  # a task may augment here too
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device.where))
     with device.autocast():
         for batch in batches(tiles, plan, recipe.batch, device):
-            for name, value in task(batch).items():
+            for name, value in (task(batch) | {"samples": torch.ones(())}).items():
                 totals[name] += value * len(batch.targets)
-    return {name: float(total) / len(plan.rows) for name, total in totals.items()}
+    means = ranks.mean(totals)
+    samples = means.pop("samples")
+    return {name: float(total / samples) for name, total in means.items()}
 
 
 def _epoch_plan(task: Task, tiles: Tiles, samples: int, rng: np.random.Generator) -> Plan:
@@ -157,20 +150,3 @@ def _one_cycle(done: float) -> float:
     return (
         done / WARM_UP if done < WARM_UP else (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
     )
-
-
-def _save(checkpoint: Path, parts: dict[str, Any], progress: Progress) -> None:
-    with whole(checkpoint) as draft:
-        torch.save(
-            {name: part.state_dict() for name, part in parts.items()} | {"progress": vars(progress)}, draft
-        )
-
-
-def _restore(checkpoint: Path | None, parts: dict[str, Any], device: Device) -> Progress:
-    if not checkpoint or not checkpoint.exists():
-        return Progress()
-    state = torch.load(checkpoint, map_location=device.where, weights_only=True)
-    for name, part in parts.items():
-        if state[name]:  # a scaler saved on other hardware may be empty
-            part.load_state_dict(state[name])
-    return Progress(**state["progress"])

@@ -1,0 +1,3 @@
+from histotailor.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The pipeline as Kubernetes Jobs. See docs/cluster.md."""

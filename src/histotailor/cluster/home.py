@@ -1,0 +1,150 @@
+"""Brings a run's results home, as if `dvc repro` had made them."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dvc.repo import Repo
+from dvc.repo.experiments.refs import ExpRefInfo
+from ruamel.yaml import YAML
+
+from histotailor.cluster import snapshot
+from histotailor.cluster.porter import CACHE, RUNS
+from histotailor.cluster.volume import Volume
+from histotailor.git import git
+from histotailor.problems import Problem, refusal
+from histotailor.stages import layout
+from histotailor.store import whole
+from histotailor.terminal import console, report, track
+
+LOCK = Path("dvc.lock")
+TISSUE = (layout.TILES, layout.STAINS, layout.LABELLED)
+FILES_AT_ONCE = 64
+
+
+def bring(volume: Volume, run: str, everything: bool) -> bool:
+    """Makes the run an experiment, and says whether its results could be put in the workspace too."""
+    if run not in snapshot.submitted():
+        raise refusal(
+            run, "was submitted from another clone", "Fetch it there, and share it with `dvc exp push`."
+        )
+    start = f"{snapshot.REFS}/{run}"
+    with Repo() as repo, tempfile.TemporaryDirectory(dir=repo.tmp_dir) as scratch:
+        folder, there = Path(scratch), f"{RUNS.name}/{run}"
+        volume.download(
+            [f"{there}/study/{name}" for name in (LOCK, layout.METRICS, "wandb")] + [f"{there}/logs"], folder
+        )
+        study = folder / there / "study"
+        stages = _stages((study / LOCK).read_text(encoding="utf-8"))
+        wanted = [
+            out
+            for out in _outputs(stages)
+            if everything or not any(map(Path(out["path"]).is_relative_to, TISSUE))
+        ]
+        _fill_cache(repo, volume, [out["md5"] for out in wanted], folder)
+        for source, target in (
+            (study / "wandb", Path("wandb")),
+            (folder / there / "logs", Path("logs", run)),
+        ):
+            if source.exists():
+                shutil.copytree(source, target, dirs_exist_ok=True)
+
+        files = {name.as_posix(): study / name for name in (LOCK, layout.METRICS)}
+        parent = git("rev-parse", f"{start}^")
+        git("update-ref", ExpRefInfo(parent, run), snapshot.commit_with(start, files, run, parent))
+        console.print(f"{run} is a row of `dvc exp show`. Its logs are in logs/{run}.")
+
+        then = _stages(git("show", f"{start}:./{LOCK}")) if git("ls-tree", start, LOCK) else {}
+        if obstacle := _obstacle(repo, then, stages):
+            fix = f"To use the run's results instead, run `dvc exp apply {run}`."
+            report(
+                [
+                    Problem(
+                        obstacle, "has changed since the run was submitted, so it is left alone", fix, False
+                    )
+                ]
+            )
+            return False
+        for name, file in files.items():
+            with whole(Path(name)) as draft:
+                shutil.copyfile(file, draft)
+    _check_out(then)
+    return True
+
+
+def _stages(lock: str) -> dict[str, Any]:
+    return YAML(typ="safe").load(lock)["stages"]
+
+
+def _outputs(stages: dict[str, Any]) -> Iterator[dict[str, str]]:
+    return (
+        out
+        for stage in stages.values()
+        for out in stage.get("outs", ())
+        if Path(out["path"]) != layout.METRICS
+    )
+
+
+def _fill_cache(repo: Repo, volume: Volume, hashes: list[str], folder: Path) -> None:
+    """Copies objects into DVC's cache, with the files of those that are folders. What is there is skipped."""
+
+    def cached(md5: str) -> Path:
+        return Path(repo.cache.local.oid_to_path(md5))
+
+    def copy(wanted: Iterable[str]) -> None:
+        missing = {
+            md5: f"{CACHE.name}/files/md5/{md5[:2]}/{md5[2:]}" for md5 in wanted if not cached(md5).exists()
+        }
+        batches = [
+            list(missing)[start : start + FILES_AT_ONCE] for start in range(0, len(missing), FILES_AT_ONCE)
+        ]
+        for batch in track(batches, "Bringing results home", len(batches)):
+            volume.download(map(missing.__getitem__, batch), folder)
+            for md5 in batch:
+                if not (file := folder / missing[md5]).exists():
+                    continue  # of a removed method, which the lock still lists
+                with file.open("rb") as contents:
+                    if hashlib.file_digest(contents, "md5").hexdigest() != md5.removesuffix(".dir"):
+                        raise refusal(
+                            missing[md5],
+                            "is damaged on the cluster's volume",
+                            "Delete it there, and run again.",
+                        )
+                with whole(cached(md5)) as draft:
+                    shutil.move(file, draft)
+                    draft.chmod(0o444)
+
+    copy(hashes)
+    listings = [cached(md5) for md5 in hashes if md5.endswith(".dir") and cached(md5).exists()]
+    copy(entry["md5"] for listing in listings for entry in json.loads(listing.read_bytes()))
+
+
+def _obstacle(repo: Repo, then: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """Local work that putting the results in place would overwrite."""
+    now = _stages(LOCK.read_text(encoding="utf-8")) if LOCK.exists() else {}
+    if all(now | {"scan": None} != other | {"scan": None} for other in (then, new)):
+        return str(LOCK)
+    with repo.lock:
+        for out in repo.index.outs:
+            if out.use_cache and out.stage.name != "scan" and out.exists and out.workspace_status():
+                return str(out)
+    return None
+
+
+def _check_out(before: dict[str, Any]) -> None:
+    """What is here goes, since DVC's cache has it. What came home takes its place."""
+    with Repo() as repo, repo.lock:
+        for out in repo.index.outs:
+            if out.use_cache:
+                out.remove()
+                if out.hash_info and not out.changed_cache():
+                    out.checkout(force=True)
+        # The run's fan-ins were hashed without the outputs of removed methods.
+        for path in {out["path"] for out in _outputs(before)} - {str(out) for out in repo.index.outs}:
+            if Path(path).parent in (layout.PRETRAIN, layout.FINETUNE):
+                shutil.rmtree(path, ignore_errors=True)
+    git("add", LOCK, layout.METRICS)

@@ -1,0 +1,57 @@
+"""A run's state and logs, on the volume, where they outlive its pods."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from histotailor.cluster import health
+from histotailor.cluster.api import Api
+from histotailor.cluster.manifests import Object
+from histotailor.cluster.porter import LOG, STATE
+from histotailor.problems import InputError
+from histotailor.store import whole
+
+
+class Journal:
+    def __init__(self, folder: Path, api: Api) -> None:
+        self._folder, self._api = folder, api
+        self.state = json.loads((folder / STATE).read_bytes())
+        self._lock = threading.Lock()
+        self._readers: dict[str, threading.Thread] = {}
+
+    def record(self, **changes: object) -> None:
+        self.state |= changes
+        with whole(self._folder / STATE) as draft:
+            draft.write_text(json.dumps(self.state))
+
+    def say(self, text: str) -> None:
+        with self._lock, (self._folder / LOG).open("a", encoding="utf-8") as log:
+            log.write(f"{time.strftime('%H:%M:%S')} {text}\n")
+
+    def follow(self, stage: str, pods: list[Object]) -> None:
+        """Copies the logs of those that have started. A stream that has dropped is taken up again."""
+        for pod in pods:
+            name, status = pod["metadata"]["name"], health.status(pod)
+            reader = self._readers.get(name)
+            if "running" in status and not (reader and reader.is_alive()):
+                self._readers[name] = threading.Thread(target=self._copy, args=(stage, name), daemon=True)
+                self._readers[name].start()
+
+    def finish(self, stage: str, pods: list[Object]) -> None:
+        """Copies what is left of the logs of those that have ended."""
+        for pod in pods:
+            if "terminated" in health.status(pod):
+                if reader := self._readers.pop(pod["metadata"]["name"], None):
+                    reader.join(30)
+                self._copy(stage, pod["metadata"]["name"])
+
+    def _copy(self, stage: str, pod: str) -> None:
+        file = (self._folder / LOG).with_name(f"{pod}.log")
+        seen = file.read_bytes().count(b"\n") if file.exists() else 0
+        with suppress(InputError), file.open("ab", buffering=0) as own:
+            for line in islice(self._api.log(pod), seen, None):
+                own.write(line.rstrip(b"\n") + b"\n")
+                self.say(f"{stage} | {line.decode(errors='replace').rstrip()}")

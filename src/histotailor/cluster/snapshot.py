@@ -1,0 +1,162 @@
+"""A study as it stood when it was submitted: a git commit at home, and a folder on the cluster's volume."""
+
+import io
+import json
+import os
+import tarfile
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from histotailor.cluster.porter import CACHE, LOG, RUNS, STATE, VOLUME
+from histotailor.cohort.files import IMAGE_SUFFIXES, SLIDE_SUFFIXES, find
+from histotailor.cohort.qupath import SUFFIXES as ANNOTATION_SUFFIXES
+from histotailor.cohort.tables import read_table
+from histotailor.config import PHANTOM, ClusterSettings
+from histotailor.fingerprint import of_package
+from histotailor.git import git, head
+from histotailor.problems import refusal
+from histotailor.stages.methods import resolve
+from histotailor.stages.sources import places
+from histotailor.stages.study import Study
+
+REFS = "refs/histotailor"
+# Files that git does not track yet go along only if they are the study's own code. Others may name patients.
+UNTRACKED = [":(glob)**/*.py", "dvc.lock", "dvc.yaml", "params.yaml"]
+# They write the files that DVC hashes, or the weights that are opened at home.
+LIBRARIES = ("dvc", "pandas", "pyarrow", "timm")
+# DVC's database of hashes is SQLite, which a network file system would break.
+DVC_CONFIG = f"""[core]
+no_scm = true
+autostage = false
+site_cache_dir = /tmp/dvc
+[cache]
+dir = {CACHE}
+"""
+
+
+def identity() -> str:
+    """What must be the same in the image as here."""
+    return json.dumps({"histotailor": of_package()[:12]} | {name: version(name) for name in LIBRARIES})
+
+
+def commit_with(base: str, files: dict[str, Path], message: str, parent: str) -> str:
+    """A commit of `base` with other contents for some paths. The user's index is not touched."""
+    with tempfile.TemporaryDirectory() as folder:
+        index = {"GIT_INDEX_FILE": f"{folder}/index"}
+        git("read-tree", base, **index)
+        for name, file in files.items():
+            if not file.exists():
+                git("update-index", "--force-remove", name, **index)
+                continue
+            blob = git("hash-object", "-w", file.absolute())
+            git(
+                "update-index",
+                "--add",
+                "--cacheinfo",
+                "100755" if os.access(file, os.X_OK) else "100644",
+                blob,
+                git("rev-parse", "--show-prefix") + name,
+                **index,
+            )
+        return git("commit-tree", git("write-tree", **index), "-p", parent, "-m", message)
+
+
+def take(run: str) -> str:
+    """Commits the workspace, uncommitted edits included, under a reference of the run's own."""
+    parent = head()
+    edited = git("ls-files", "-z", "--modified").split("\0")
+    new = filter(None, git("ls-files", "-z", "--others", "--exclude-standard", "--", *UNTRACKED).split("\0"))
+    commit = commit_with(
+        git("write-tree"), {name: Path(name) for name in filter(None, [*edited, *new])}, run, parent
+    )
+    git("update-ref", f"{REFS}/{run}", commit)
+    return commit
+
+
+def submitted() -> list[str]:
+    """The runs of this clone, oldest first."""
+    return git("for-each-ref", "--sort=committerdate", "--format=%(refname:lstrip=2)", REFS).split()
+
+
+def pack(study: Study, settings: ClusterSettings, run: str, file: BinaryIO) -> None:
+    """Writes the run's folder as a tar file."""
+    inputs, uploads = _inputs(study, settings, run)
+    local = inputs | {
+        "store": str(VOLUME / "store"),
+        "weights": settings.weights,
+        "wandb": study.local.wandb.model_dump(),
+        "cluster": settings.model_dump(),
+    }
+    texts = {
+        "study/local.yaml": json.dumps(local),
+        "study/.dvc/config.local": DVC_CONFIG,
+        STATE: json.dumps({"state": "running", "started": time.strftime("%Y-%m-%d %H:%M"), "done": []}),
+        LOG: "",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        git("archive", "--prefix=study/", f"--output={folder}/study.tar", take(run))
+        with (
+            tarfile.open(fileobj=file, mode="w", dereference=True) as archive,
+            tarfile.open(f"{folder}/study.tar") as tracked,
+        ):
+            for member in tracked:
+                archive.addfile(member, tracked.extractfile(member) if member.isfile() else None)
+            for name, path in uploads.items():
+                archive.add(path, name)
+            for name, text in texts.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(text.encode())
+                archive.addfile(member, io.BytesIO(text.encode()))
+
+
+def _inputs(
+    study: Study, settings: ClusterSettings, run: str
+) -> tuple[dict[str, str | None], dict[str, Path]]:
+    """Where the pods find the slides and labels, and what must be sent for that. Slides are never sent."""
+    there: dict[str, str | None] = {"slides": settings.slides, "labels": settings.labels}
+    uploads: dict[str, Path] = {}
+    slides = places(study).slides
+    for key, here in places(study)._asdict().items():
+        given = getattr(study.params.cohort, key)
+        if not here or there[key]:
+            continue
+        if given.startswith(f"{PHANTOM}/"):  # drawn there, unless it is here and may have been edited
+            uploads |= {f"study/{PHANTOM}": Path(PHANTOM)} if Path(PHANTOM).exists() else {}
+        elif here.is_file() or (key == "labels" and here.is_dir()):
+            uploads |= {f"inputs/{key}/{name}": file for name, file in _files(key, here, slides).items()}
+            there[key] = str(RUNS / run / "inputs" / key / (here.name if here.is_file() else ""))
+        elif not PurePosixPath(given).is_absolute():
+            raise refusal(
+                f"local.yaml: cluster.{key}", "is not set", f"Give the path at which the pods see {given}."
+            )
+    for name in study.params.methods:
+        checkpoint = resolve(study.params, name).encoder.checkpoint
+        if checkpoint and not PurePosixPath(checkpoint).is_absolute():
+            if ".." in PurePosixPath(checkpoint).parts or checkpoint.startswith("~"):
+                fix = "Move it into weights/, or give a path that the pods have too."
+                raise refusal(f"methods.{name}", "its checkpoint is outside the study", fix)
+            uploads[f"study/{checkpoint}"] = study.resolve(checkpoint)
+    return there, uploads
+
+
+def _files(key: str, listed: Path, slides: Path | None) -> dict[str, Path]:
+    """A folder's labels, or a table and the tile images that it lists from its own folder."""
+    if listed.is_dir():
+        # Beside slides, a TIFF may be one of them.
+        kinds = set(IMAGE_SUFFIXES) - set(SLIDE_SUFFIXES if slides and slides.is_relative_to(listed) else ())
+        return {path: listed / path for path in find(listed, (*kinds, *ANNOTATION_SUFFIXES))}
+    rows = read_table(listed, ("path",), ("x",))
+    relative = [
+        path
+        for path in rows.path[rows.x.isna() | (not slides)].unique()
+        if not PurePosixPath(path).is_absolute()
+    ]
+    if relative and (key == "slides" or any(".." in PurePosixPath(path).parts for path in relative)):
+        fix = f"Put the table beside its files on the cluster, and name it in cluster.{key}."
+        raise refusal(listed, "lists files by paths that the pods do not have", fix)
+    return {listed.name: listed} | {
+        path: listed.parent / path for path in relative if (listed.parent / path).is_file()
+    }

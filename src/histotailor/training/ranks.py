@@ -1,0 +1,57 @@
+"""The processes that torchrun starts, one for each GPU. A process on its own is one rank of one."""
+
+import atexit
+import os
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+@dataclass(frozen=True)
+class Ranks:
+    own: int = 0
+    count: int = 1
+
+    @classmethod
+    def join(cls, on_gpu: bool) -> Self:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if not distributed.is_initialized():
+            distributed.init_process_group("nccl" if on_gpu else "gloo")
+            atexit.register(distributed.destroy_process_group)
+        return cls(distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        return self.own == 0
+
+    def agree(self, value: bool) -> bool:
+        """The leader's value."""
+        values = [value]
+        if self.count > 1:
+            distributed.broadcast_object_list(values)
+        return values[0]
+
+    def mean(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        stacked = torch.stack([value.detach().float() for value in values.values()])
+        if self.count > 1:
+            distributed.all_reduce(stacked)
+        return dict(zip(values, stacked / self.count, strict=True))
+
+    def together(self, module: nn.Module, on_gpu: bool) -> nn.Module:
+        """The module, with its gradients averaged over the ranks."""
+        if self.count == 1:
+            return module
+        if on_gpu:  # torch has this on GPUs only. On CPUs each rank normalises its own share of the batch.
+            from timm.layers import convert_sync_batchnorm
+
+            convert_sync_batchnorm(module)
+        return DistributedDataParallel(module, find_unused_parameters=True)
+
+    def level(self, module: nn.Module) -> None:
+        """Gives every rank the leader's running statistics."""
+        for buffer in module.buffers() if self.count > 1 else ():
+            distributed.broadcast(buffer, 0)
