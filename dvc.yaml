@@ -9,6 +9,11 @@ stages:
       - data/scan:
           persist: true
 
+  sheets:
+    cmd: histotailor stage sheets
+    deps: [data/scan/slides.parquet, data/scan/labels.parquet, data/scan/code/sheets]
+    outs: [data/sheets]
+
   label:
     cmd: histotailor stage label
     deps: [data/scan/labels.parquet, data/scan/code/label]
@@ -83,6 +88,8 @@ stages:
       - data/stains
       - data/pretrain
       - data/scan/cohort.csv
+      - data/scan/notes.txt
+      - data/sheets/slides.csv
       - data/scan/code/report
     params:
       [seed, cohort.external_sites, split, tile, label, stain, encoder, pretrain, finetune, cluster,

@@ -33,7 +33,7 @@ def region_tiles(slides, folder, size_px=32, cells=2):
     for path, file in zip(slides, files, strict=True):
         with Slide(path) as slide:
             tissue = Tissue.of(slide)
-            corners = regions.choose(tissue, 128 * cells / slide.mpp, settings, np.random.default_rng(0))
+            corners = regions.choose(tissue, slide.side(128 * cells), settings, np.random.default_rng(0))
             rows = [
                 row for at in corners for row in regions.of_slide(slide, at, tissue.glass, tile, settings)
             ]
@@ -63,7 +63,7 @@ def make_study(folder, *overrides):
     return folder
 
 
-STAGES = ("scan", "label", "tile", "stain", "pretrain", "finetune", "evaluate", "report", "summary")
+STAGES = ("scan", "sheets", "label", "tile", "stain", "pretrain", "finetune", "evaluate", "report", "summary")
 OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results"}
 
 

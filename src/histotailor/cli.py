@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that the help is instant."""
 
 import os
+import re
 import signal
 import sys
 from importlib import import_module
@@ -34,6 +35,43 @@ def preset(
 
 
 @app.command()
+def check(
+    overrides: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE, to try a change.")] = None,
+) -> None:
+    """List every problem of the cohort and its labels, and what a run would do. Nothing is trained."""
+    from histotailor.check import check
+
+    raise typer.Exit(not check(overrides or []))
+
+
+@app.command()
+def table(out: Annotated[Path, typer.Argument(help="A new CSV file.")]) -> None:
+    """Write the folder of slides as a table, in which to name patients or exclude slides."""
+    from histotailor.stages.study import Study
+    from histotailor.upkeep import write_table
+
+    write_table(Study.open(), out)
+
+
+@app.command()
+def pin(release: Annotated[bool, typer.Option("--release", help="Remove the pin.")] = False) -> None:
+    """Pin the files that pretraining has used, so that new ones retrain nothing. Again, to add them."""
+    from histotailor.stages.study import Study
+    from histotailor.upkeep import pin
+
+    pin(Study.open(), release)
+
+
+@app.command()
+def clean() -> None:
+    """Clear the store of what the last run did not use. No result is lost."""
+    from histotailor.stages.study import Study
+    from histotailor.upkeep import clean
+
+    clean(Study.open())
+
+
+@app.command()
 def results() -> None:
     """Print the scores of the last run, and where its results are."""
     from histotailor.stages.results import show
@@ -63,7 +101,9 @@ def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = P
 
 @app.command()
 def stage(
-    name: Literal["scan", "tile", "stain", "label", "pretrain", "finetune", "evaluate", "report", "summary"],
+    name: Literal[
+        "scan", "sheets", "tile", "stain", "label", "pretrain", "finetune", "evaluate", "report", "summary"
+    ],
     key: Annotated[str | None, typer.Argument(help="The set of tiles, or the method.")] = None,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Instead of local.yaml's.")] = None,
     parts: Annotated[int, typer.Option(min=1, help="Split tile or stain, and only fill the store.")] = 1,
@@ -71,6 +111,7 @@ def stage(
 ) -> None:
     """Run one stage of the pipeline. `dvc repro` calls this."""
     from histotailor.stages.study import Study
+    from histotailor.store import record_use
 
     if (name in ("tile", "stain", "pretrain", "finetune")) != (key is not None):
         raise typer.BadParameter(
@@ -85,10 +126,14 @@ def stage(
     study, keys = Study.open(device, slice(part, None, parts) if parts > 1 else None), [key] if key else []
     with study.tracker.stage("@".join([name, *keys])):
         import_module(f"histotailor.stages.{name}").run(study, *keys)
+    if parts == 1:
+        record_use(study.resolve(study.local.store), "@".join([name, *keys]))
 
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a terminal may lack µ and ±
     # Unwinding removes drafts. A container's first process would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -98,3 +143,12 @@ def main() -> None:
 
         report(error.problems)
         sys.exit(1)
+    except Exception as error:
+        # Each library has its own kind of error for this, and some wrap it in another.
+        if not any(
+            re.search("No space left|quota exceeded", str(cause)) for cause in (error, error.__context__)
+        ):
+            raise
+        sys.exit(
+            "error: the disk is full. Make room (try `histotailor clean`) and run again: no work is lost."
+        )

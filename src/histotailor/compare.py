@@ -14,7 +14,7 @@ from histotailor.stages.study import Study
 from histotailor.terminal import track
 
 MESSAGE = "histotailor compare"
-COLUMNS = r"^(Experiment|protocol|budget|standing|(synthetic_)?(\w+_f1|low|high|\w+_auc))$"
+COLUMNS = r"^(Experiment|protocol|budget|standing|(synthetic_)?((test|external)_f1|low|high))$"
 
 
 def compare(study: Study, prefix: str) -> None:
@@ -34,7 +34,9 @@ def compare(study: Study, prefix: str) -> None:
         name = f"{prefix}-{method}" if prefix else method
         options = ["--temp", "--single-item", "--force", "--name", name, "--message", MESSAGE]
         _dvc("exp", "run", "--quiet", *options, "--set-param", f"summary.method={method}", "summary")
-    _dvc("exp", "show", "--no-pager", "--precision", "4", "--drop", ".*", "--keep", COLUMNS)
+    _dvc(
+        "exp", "show", "--no-pager", "--hide-workspace", "--precision", "4", "--drop", ".*", "--keep", COLUMNS
+    )
 
 
 def require_current(repo: Repo) -> None:

@@ -18,14 +18,7 @@ PATHS = ("cohort.slides", "cohort.labels")
 
 def write_preset(name: str, overrides: list[str], study: Path = Path()) -> None:
     path = study / PARAMS
-    cohort = read_yaml(path).get("cohort") or {}
-    names_own_files = any(override.partition("=")[0] in PATHS for override in overrides)
-    if names_own_files and str(cohort.get("slides")).startswith(f"{PHANTOM}/"):
-        cohort = CohortSettings().model_dump()
-
-    values = preset(name, study) | {"cohort": cohort}
-    for override in overrides:
-        _apply(values, override)
+    values = overridden(preset(name, study) | {"cohort": read_yaml(path).get("cohort") or {}}, overrides)
     params = Params.parse(values, f"preset {name}")
 
     values = params.model_dump(mode="json")
@@ -33,6 +26,16 @@ def write_preset(name: str, overrides: list[str], study: Path = Path()) -> None:
         values["methods"][key] = {part: value for part, value in method.items() if value}
     with whole(path) as draft:
         draft.write_text(rewritten(path, values), encoding="utf-8")
+
+
+def overridden(values: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+    """Naming one's own slides or labels drops the built-in cohort."""
+    names_own_files = any(override.partition("=")[0] in PATHS for override in overrides)
+    if names_own_files and str((values.get("cohort") or {}).get("slides")).startswith(f"{PHANTOM}/"):
+        values["cohort"] = CohortSettings().model_dump()
+    for override in overrides:
+        _apply(values, override)
+    return values
 
 
 def preset(name: str, study: Path = Path()) -> dict[str, Any]:

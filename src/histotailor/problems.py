@@ -49,6 +49,9 @@ class Problems(list[Problem]):
         except InputError as error:
             self.extend(error.problems)
 
+    def blocking(self) -> list[Problem]:
+        return list(dict.fromkeys(problem for problem in self if problem.blocks))
+
     def stop_if_blocked(self) -> None:
-        if blocking := [problem for problem in self if problem.blocks]:
-            raise InputError(*dict.fromkeys(blocking))
+        if blocking := self.blocking():
+            raise InputError(*blocking)

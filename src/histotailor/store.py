@@ -16,7 +16,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xxhash
+from pandas.util import hash_pandas_object
 from pydantic import BaseModel
+
+LONG_TABLE = 50_000
+# The entries that this process has asked for. `histotailor clean` keeps those of each stage's last run.
+USED: set[str] = set()
+RECORDS = "used"
 
 
 def digest(*parts: object) -> str:
@@ -27,7 +33,13 @@ def digest(*parts: object) -> str:
             case BaseModel():
                 return value.model_dump(mode="json")
             case pd.DataFrame():
-                return value.to_dict("list")
+                if len(value) < LONG_TABLE:
+                    return value.to_dict("list")
+                pieces = (value[start : start + LONG_TABLE] for start in range(0, len(value), LONG_TABLE))
+                return [
+                    list(value),
+                    *(plain(hash_pandas_object(piece, False).to_numpy().tobytes()) for piece in pieces),
+                ]
             case np.ndarray() | np.generic():
                 return value.tolist()
             case Path():
@@ -80,13 +92,19 @@ def link(source: Path, target: Path) -> None:
             shutil.copyfile(source, draft)
 
 
+def record_use(folder: Path, stage: str) -> None:
+    with whole(folder / RECORDS / stage) as draft:
+        draft.write_text("\n".join(sorted(USED)))
+
+
 @dataclass(frozen=True)
 class Store:
     folder: Path
     code: str  # the fingerprint of the code that builds the entries
 
     def entry(self, key: object) -> Path:
-        return self.folder / digest(self.code, key)
+        USED.add(name := digest(self.code, key))
+        return self.folder / name
 
     def checkpoint(self, key: object) -> Path:
         """Where an entry's unfinished state may be kept."""

@@ -18,15 +18,15 @@ console, errors = _console(), _console(stderr=True)
 SHOWN = 20
 
 
-def report(problems: Iterable[Problem]) -> None:
-    problems = list(problems)
-    for problem in problems[:SHOWN]:
+def report(problems: Iterable[Problem], most: int | None = SHOWN) -> None:
+    problems = list(dict.fromkeys(problems))
+    for problem in problems[:most]:
         if problem.blocks:
             errors.print(f"error: {problem}", style="red")
         else:
             console.print(f"note: {problem}", style="yellow")
-    if len(problems) > SHOWN:
-        console.print(f"... and {len(problems) - SHOWN} more.")
+    if most and len(problems) > most:
+        console.print(f"... and {len(problems) - most} more. `histotailor check` lists them all.")
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterable[T]:

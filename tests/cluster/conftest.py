@@ -79,7 +79,10 @@ def settings(phantom, tmp_path_factory):
             "volumeMounts": [
                 {"name": name, "mountPath": path, "readOnly": True} for name, path in hosts.items()
             ],
-            "env": [{"name": "PATH", "value": f"{sys.prefix}/bin:/bin"}],
+            "env": [
+                {"name": "PATH", "value": f"{sys.prefix}/bin:/bin"},
+                {"name": "PYTHONPATH", "value": HOST[-1]},
+            ],
         },
     }
     return {"context": "researcher", "image": "localhost/busybox:local", "parallel": 2, "jobs": jobs}

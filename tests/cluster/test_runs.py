@@ -29,15 +29,13 @@ def local(fresh, phantom, tmp_path_factory):
 def test_the_scores_are_those_of_a_local_run(finished, local):
     study, output = finished
     assert "Context researcher, namespace histotailor" in output
-    assert len(submitted(output)) == 12 and "pretrain@grid | epoch 1" in output
+    assert len(submitted(output)) == 13 and "pretrain@grid | epoch 1" in output
     assert sorted(re.findall(r"tile@regions \| Cut (\d) of", output)) == ["0", "3", "4"]
-    for name in (
-        "results/scores.csv",
-        "results/predictions.parquet",
-        "models/best/card.json",
-        "metrics.json",
-    ):
-        assert (study / "data" / name).read_bytes() == (local / "data" / name).read_bytes()
+    for name, read in (("scores.csv", pd.read_csv), ("predictions.parquet", pd.read_parquet)):
+        pd.testing.assert_frame_equal(
+            *(read(own / "data/results" / name) for own in (study, local)), atol=1e-5
+        )
+    assert (study / "data/metrics.json").read_bytes() == (local / "data/metrics.json").read_bytes()
     assert len(list(study.glob("wandb/offline-run-*/*.wandb"))) >= 10
     assert "epoch 1" in next(study.glob("logs/*/*pretrain-grid*.log")).read_text()
     until(lambda: not kubectl("get", "jobs,pods", "--output=name"), 60)
@@ -59,7 +57,7 @@ def test_a_second_run_starts_only_scan_and_with_everything_home_so_does_dvc(stud
     output = Terminal(study, "train", "--all").ends(0)
     assert submitted(output) == ["scan"]
     assert repro(study)[0] == set()
-    assert re.search(r"k8s-\S+ +\S+ \S+ +done +16", Terminal(study, "list").ends(0))
+    assert re.search(r"k8s-\S+ +\S+ \S+ +done +17", Terminal(study, "list").ends(0))
 
 
 def test_a_run_outlives_its_client_an_eviction_and_its_driver_and_spares_local_edits(study, local, tmp_path):

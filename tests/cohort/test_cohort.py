@@ -3,20 +3,12 @@ import shutil
 import numpy as np
 import pytest
 import shapely
+from cohorts import read, table
 from PIL import Image
 
-from histotailor.cohort.cohort import assemble
 from histotailor.cohort.places import Places
-from histotailor.cohort.settings import CohortSettings, SplitSettings
 from histotailor.cohort.survey import Remembered, survey
 from histotailor.problems import InputError, Problems
-
-
-def read(slides=None, labels=None, change=lambda found: None, **settings):
-    problems = Problems()
-    found = survey(Places(slides, labels), Remembered(), problems)
-    change(found)
-    return assemble(found, CohortSettings(**settings), SplitSettings(test=0, folds=2), 0, 128, problems)
 
 
 @pytest.fixture
@@ -33,11 +25,6 @@ def images(tmp_path):
         Image.fromarray(np.full((64, 64, 3), number * 40, np.uint8)).save(tmp_path / "images" / path)
     (tmp_path / "images/Solid/._1.png").write_text("not an image")
     return tmp_path / "images"
-
-
-def table(folder, *lines):
-    (folder / "table.csv").write_text("\n".join(lines))
-    return folder / "table.csv"
 
 
 def test_a_folder_and_a_table_list_the_same_slides(lab):
@@ -72,7 +59,7 @@ def test_class_folders_and_their_spellings(images):
     assert cohort.labels.label.tolist() == ["solid", "solid", "non-tumour", "non-tumour"]
     assert len(cohort.sources()) == 5
     assert cohort.size_um is None
-    assert set(read(labels=images, mpp=2).labels.size_um) == {128}
+    assert read(labels=images, mpp=2).size_um == 128
 
 
 def test_labelling_an_image_changes_neither_sources_nor_pool(images):

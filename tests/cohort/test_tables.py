@@ -1,5 +1,6 @@
 import csv
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -60,3 +61,42 @@ def test_any_text_survives_any_separator(tmp_path_factory, labels, separator):
 def test_what_is_wrong_or_ambiguous_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def workbook(tmp_path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    return tmp_path / "labels.xlsx"
+
+
+def test_a_workbook_reads_as_its_text_would(tmp_path):
+    rows = [
+        ["My labels"],
+        [],
+        [None, "Path", "Label", "Patient", "mpp"],
+        [None, "a.png", 0, "007", 0.5],
+        [None, "b.png", 1, 12, None],
+    ]
+    table = read_table(
+        workbook(tmp_path, notes=[["hello"]], data=rows), ("path", "label"), ("patient", "mpp")
+    )
+    assert table[["path", "label", "patient"]].to_numpy().tolist() == [
+        ["a.png", "0", "007"],
+        ["b.png", "1", "12"],
+    ]
+    assert table.mpp[0] == 0.5 and table["where"][1].endswith("line 5")
+    with pytest.raises(InputError, match="in the sheets 'old' and 'new'"):
+        read_table(workbook(tmp_path, old=rows, new=rows), ("path", "label"), ())
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    book = openpyxl.load_workbook(
+        path := workbook(tmp_path, data=[["path", "label"], ["a", "x"], ["b"], ["c"]])
+    )
+    book["data"].merge_cells("B2:B3")
+    book.save(path)
+    assert read_table(path, ("path", "label"), ()).label.tolist() == ["x", "x", ""]

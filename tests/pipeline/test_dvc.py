@@ -4,10 +4,19 @@ import re
 import shutil
 
 import pytest
-from dvc_study import call, change, edit, repro, track_with_dvc
+from dvc_study import call, change, edit, repro, succeed, track_with_dvc
 from helpers import make_study
 
-AFTER_LABELS = {"label", "colour", "finetune@scratch", "finetune@grid", "evaluate", "report", "summary"}
+AFTER_LABELS = {
+    "sheets",
+    "label",
+    "colour",
+    "finetune@scratch",
+    "finetune@grid",
+    "evaluate",
+    "report",
+    "summary",
+}
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +112,21 @@ def test_bad_input_gets_a_message_and_loses_no_result(study, key, value, message
     assert message in result.stdout
     assert "Traceback" not in result.stdout
     assert (study / "data/results/scores.csv").exists()
+
+
+def test_tiles_are_on_disk_once(finished):
+    shard = next(finished.glob("data/tiles/regions/shards/*"))
+    for folder in (".store", ".dvc/cache"):
+        assert any(file.samefile(shard) for file in (finished / folder).rglob("*"))
+
+
+def test_check_says_what_would_rerun_and_clean_keeps_what_the_last_run_used(study):
+    assert "Nothing is out of date" in succeed(study, "histotailor", "check")
+    printed = succeed(study, "histotailor", "check", "methods.grid.task.dropout=0.5")
+    assert "pretrain@grid: methods.grid changed" in printed and "evaluate: methods changed" in printed
+    assert not re.search("(tile@regions|pretrain@scratch|label):", printed)
+
+    stale = shutil.copytree(next(study.glob(".store/tile/*")), study / ".store/tile" / ("0" * 32))
+    before = set(study.glob(".store/*/*"))
+    assert "Removed 1 entries" in succeed(study, "histotailor", "clean")
+    assert before - set(study.glob(".store/*/*")) == {stale}

@@ -10,7 +10,7 @@ import shapely
 import torch
 from helpers import REPOSITORY, run, tiny_transformer
 
-from histotailor.cohort.qupath import read_annotations
+from histotailor.cohort.annotations.files import read_annotations
 from histotailor.models.model import Model
 from histotailor.phantom.cohort import write_slide
 from histotailor.presets import write_preset
@@ -90,7 +90,7 @@ def test_a_patch_has_the_label_of_its_centre(study):
         with Slide("data/phantom/" + path) as slide:
             centres = tiles[["x", "y"]].to_numpy() + 64 / slide.mpp
         for centre, label in zip(shapely.points(centres), tiles.label, strict=True):
-            assert label in [area.label for area in drawn if area.outline.contains(centre)]
+            assert label in [area.label for area in drawn.annotations if area.outline.contains(centre)]
 
 
 def test_a_foundation_model_reads_tiles_again_at_its_scale_and_its_model_needs_no_checkpoint(study):

@@ -85,7 +85,7 @@ def test_the_fast_path_gives_openslides_pixels(real_data, name):
     [
         ("TCGA-CR-7395-01A-01-TS1.svs", "states no pixel size.*cohort.mpp"),
         ("cmu-wrong-mpp.tiff", "implausible"),
-        ("cmu-webp.tiff", "cmu-webp.tiff.*compression"),
+        ("cmu-webp.tiff", "cmu-webp.tiff: has WEBP compression.*vips tiffsave"),
     ],
 )
 def test_awkward_slides_are_refused(real_data, name, message):

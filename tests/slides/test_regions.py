@@ -70,7 +70,7 @@ def test_the_mask_keeps_alveoli_and_pale_tissue_but_not_glass(tmp_path):
     write_slide(tmp_path / "pale.tif", (np.array([240, 238, 243]) * np.exp(-pale)).astype(np.uint8), 1)
     with Slide(tmp_path / "pale.tif") as slide:
         tissue = Tissue.of(slide)
-    y, x = (np.indices(tissue.mask.shape) + 0.5) * tissue.scale
+    y, x = (np.indices(tissue.mask.shape) + 0.5) * tissue.scale[0]
     section = shapely.union_all([zone.outline.buffer(1) for zone in truth.zones])
     assert tissue.mask[shapely.contains_xy(section.buffer(-100), x, y)].mean() > 0.99
     assert not tissue.mask[~shapely.contains_xy(section.buffer(50), x, y)].any()

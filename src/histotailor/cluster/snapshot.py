@@ -11,20 +11,21 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from histotailor.cluster.porter import CACHE, LOG, RUNS, STATE, VOLUME
-from histotailor.cohort.files import IMAGE_SUFFIXES, SLIDE_SUFFIXES, find
-from histotailor.cohort.qupath import SUFFIXES as ANNOTATION_SUFFIXES
+from histotailor.cohort.annotations.files import SUFFIXES as ANNOTATION_SUFFIXES
+from histotailor.cohort.files import IMAGE_SUFFIXES, find
 from histotailor.cohort.tables import read_table
 from histotailor.config import PHANTOM, ClusterSettings
 from histotailor.fingerprint import of_package
 from histotailor.git import git, head
 from histotailor.problems import refusal
+from histotailor.slides.formats import SLIDE_SUFFIXES
 from histotailor.stages.methods import resolve
 from histotailor.stages.sources import places
 from histotailor.stages.study import Study
 
 REFS = "refs/histotailor"
 # Files that git does not track yet go along only if they are the study's own code. Others may name patients.
-UNTRACKED = [":(glob)**/*.py", "dvc.lock", "dvc.yaml", "params.yaml"]
+UNTRACKED = [":(glob)**/*.py", "dvc.lock", "dvc.yaml", "params.yaml", "pinned.txt"]
 # They write the files that DVC hashes, or the weights that are opened at home.
 LIBRARIES = ("dvc", "pandas", "pyarrow", "timm")
 # DVC's database of hashes is SQLite, which a network file system would break.
@@ -148,7 +149,7 @@ def _files(key: str, listed: Path, slides: Path | None) -> dict[str, Path]:
         # Beside slides, a TIFF may be one of them.
         kinds = set(IMAGE_SUFFIXES) - set(SLIDE_SUFFIXES if slides and slides.is_relative_to(listed) else ())
         return {path: listed / path for path in find(listed, (*kinds, *ANNOTATION_SUFFIXES))}
-    rows = read_table(listed, ("path",), ("x",))
+    rows = read_table(listed, ("path",), ("x", "mask"))
     relative = [
         path
         for path in rows.path[rows.x.isna() | (not slides)].unique()
@@ -157,6 +158,7 @@ def _files(key: str, listed: Path, slides: Path | None) -> dict[str, Path]:
     if relative and (key == "slides" or any(".." in PurePosixPath(path).parts for path in relative)):
         fix = f"Put the table beside its files on the cluster, and name it in cluster.{key}."
         raise refusal(listed, "lists files by paths that the pods do not have", fix)
+    relative += [path for path in rows["mask"] if path and not PurePosixPath(path).is_absolute()]
     return {listed.name: listed} | {
         path: listed.parent / path for path in relative if (listed.parent / path).is_file()
     }

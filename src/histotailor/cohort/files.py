@@ -1,19 +1,21 @@
 """Finding a user's files, and telling what each one is."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
+from histotailor.cohort.leaks import SIGNATURE_PX, signature
 from histotailor.problems import refusal
+from histotailor.slides import formats
 from histotailor.slides.image import TileImage
+from histotailor.slides.readers import require_whole
 from histotailor.slides.slide import Slide
 
-SLIDE_SUFFIXES = (".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+IMAGE_SUFFIXES = (*formats.PLAIN, ".tif", ".tiff")
 # In a slide's description, this makes every score from it say that it is synthetic.
 SYNTHETIC_MARK = "histotailor synthetic slide"
 
@@ -27,8 +29,12 @@ class Facts(NamedTuple):
     source: str  # a fingerprint of its content
     width: int
     height: int
+    signature: bytes  # a tiny picture of it
     origin_x: int = 0
     origin_y: int = 0
+    end_x: int = 0
+    end_y: int = 0
+    scanner: str = ""
     stated_mpp: float = 0.0
     synthetic: bool = False
 
@@ -42,9 +48,12 @@ def find(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
             if any(here.samefile(above) for above in here.parents):  # a link back to a folder above
                 folders.clear()
                 continue
-            folders[:] = [name for name in folders if not name.startswith(".")]
+            names += [name for name in folders if name.lower().endswith(".zarr")]
+            folders[:] = [
+                name for name in folders if name not in names and not name.startswith((".", "__MACOSX"))
+            ]
             for name in names:
-                if name.lower().endswith(suffixes) and not name.startswith("."):
+                if name.lower().endswith(suffixes) and not name.startswith((".", "~$")):
                     yield (here / name).relative_to(folder).as_posix()
 
     return sorted(walk())
@@ -56,8 +65,7 @@ def fingerprint(path: Path, is_slide: bool) -> str:
         if not is_slide:
             return xxhash.xxh3_128_hexdigest(path.read_bytes())
         hashed = xxhash.xxh3_128()
-        data = sorted(path.with_suffix("").glob("*")) if path.suffix.lower() == ".mrxs" else []
-        for part in (path, *filter(Path.is_file, data)):
+        for part in [] if path.is_dir() else formats.parts(path):
             size = part.stat().st_size
             hashed.update(size.to_bytes(8))
             with part.open("rb") as file:
@@ -65,17 +73,30 @@ def fingerprint(path: Path, is_slide: bool) -> str:
                     hashed.update(os.pread(file.fileno(), SAMPLE_BYTES, offset))
         return hashed.hexdigest()
     except OSError as error:
-        fix = "Mount its folder, correct its path, or take it out of the cohort."
+        fix = "Mount its folder, correct its path, or exclude it."
         raise refusal(path, f"cannot be read ({error.strerror})", fix) from None
 
 
-def inspect(path: Path, is_slide: bool) -> Facts:
-    source = fingerprint(path, is_slide)
+def inspect(path: Path, is_slide: bool, known: Mapping[str, Facts]) -> Facts:
+    """`known` has the facts of files that were opened before, by their fingerprints."""
+    if (source := fingerprint(path, is_slide)) in known:
+        return known[source]
     if not is_slide:
-        return Facts(source, *TileImage(path).size)
+        image = TileImage(path)
+        return Facts(source, *image.size, signature(image.read(SIGNATURE_PX)))
+    require_whole(path)
     with Slide(path, mpp=1) as slide:  # the cohort settles the true pixel size
-        synthetic = slide.properties.get("openslide.comment") == SYNTHETIC_MARK
-        return Facts(source, slide.width, slide.height, *slide.origin, slide.stated_mpp, synthetic)
+        extent = max(np.subtract(slide.end, slide.origin) / slide.side(1))
+        picture = signature(slide.read(*slide.origin, extent, SIGNATURE_PX))
+        about = slide.properties
+        scanner = " ".join(
+            [about["openslide.vendor"], about.get("aperio.ScanScope ID", ""), f"{slide.stated_mpp:.2f}"]
+        )
+        synthetic = about.get("openslide.comment") == SYNTHETIC_MARK
+        bounds = (*slide.origin, *slide.end)
+        return Facts(
+            source, slide.width, slide.height, picture, *bounds, scanner, slide.stated_mpp, synthetic
+        )
 
 
 def verified(path: Path, is_slide: bool, source: str) -> Path:

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from histotailor.cohort import frames
 from histotailor.cohort.settings import LabelSettings
+from histotailor.problems import refusal
 from histotailor.slides import grid, patches
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
@@ -30,7 +32,7 @@ def class_areas(labels: list[str], outlines: np.ndarray) -> dict[str, shapely.Ge
 
 
 def predominant(
-    areas: dict[str, shapely.Geometry], corners: np.ndarray, side: float, min_share: float
+    areas: dict[str, shapely.Geometry], corners: np.ndarray, side: grid.Side, min_share: float
 ) -> list[str]:
     """For each square, the class that covers most of it, or "" if that is under `min_share`."""
     boxes = shapely.box(*corners.T, *(corners + side).T)
@@ -40,13 +42,15 @@ def predominant(
         inside = shapely.contains(area, boxes)
         crossed = shapely.intersects(area, boxes) & ~inside
         share[inside] = 1
-        share[crossed] = shapely.area(shapely.intersection(area, boxes[crossed])) / side**2
+        share[crossed] = shapely.area(shapely.intersection(area, boxes[crossed])) / shapely.area(
+            boxes[crossed]
+        )
     names = np.array(list(areas))[shares.argmax(0)]
     return np.where(shares.max(0) >= min_share - 1e-9, names, "").tolist()
 
 
 def at_centres(
-    areas: dict[str, shapely.Geometry], corners: np.ndarray, side: float, count: int
+    areas: dict[str, shapely.Geometry], corners: np.ndarray, side: grid.Side, count: int
 ) -> list[Position]:
     """For each class, the first `count` squares whose centre it covers."""
     found: list[Position] = []
@@ -57,21 +61,64 @@ def at_centres(
     return found
 
 
-def positions(
+def votes(
     slide: Slide, marks: pd.DataFrame, size_um: float, settings: LabelSettings, rng: np.random.Generator
+) -> tuple[pd.DataFrame, int]:
+    """Each `reader`'s `label` for the tiles at `x` and `y`, and how many areas gave no tile."""
+    side, drawn = slide.side(size_um), marks[marks.outline != b""]
+    found = [
+        (round(mark.x), round(mark.y), mark.label, mark.reader)
+        for mark in marks[marks.outline == b""].itertuples()
+    ]
+    barren = 0
+    if len(drawn):
+        tissue = Tissue.of(slide, marks["mask"].iloc[0])
+        require_fit(slide, tissue, drawn)
+        if settings.centres:
+            # The candidates owe nothing to the outlines, so editing one leaves the other tiles in place.
+            corners = patches.choose(slide, tissue, size_um, CANDIDATES, rng)
+        else:
+            corners = grid.anchored(tissue.bounds(), side)
+            corners = corners[tissue.share(corners, side) >= MIN_TISSUE]
+        for reader, own in drawn.groupby("reader"):
+            outlines, labels = shapely.from_wkb(own.outline.to_numpy()), own.label.to_numpy()
+            is_area = shapely.area(outlines) > 0
+            for label, points in zip(labels[~is_area], outlines[~is_area], strict=True):
+                found += [
+                    (round(x), round(y), label, reader) for x, y in shapely.get_coordinates(points) - side / 2
+                ]
+            if is_area.any():
+                tiles = _covered(
+                    class_areas(labels[is_area].tolist(), outlines[is_area]), corners, side, settings
+                )
+                barren += _barren(labels[is_area], outlines[is_area], tiles, side)
+                found += [(*tile, reader) for tile in tiles]
+    return pd.DataFrame(found, columns=["x", "y", "label", "reader"]), barren
+
+
+def require_fit(slide: Slide, tissue: Tissue, drawn: pd.DataFrame) -> None:
+    for (frame, trust), own in drawn[drawn.trust < 2].groupby(["frame", "trust"]):
+        outlines = shapely.from_wkb(own.outline.to_numpy())
+        if fault := frames.misfit(tissue, outlines, np.array(slide.origin), frame, bool(trust)):
+            raise refusal(own.path.iloc[0], *fault)
+
+
+def _covered(
+    areas: dict[str, shapely.Geometry], corners: np.ndarray, side: grid.Side, settings: LabelSettings
 ) -> list[Position]:
-    """The tiles that a slide's marks name by position, or cover with outlines."""
-    drawn = marks.outline != b""
-    named = [(round(mark.x), round(mark.y), mark.label) for mark in marks[~drawn].itertuples()]
-    if not drawn.any():
-        return named
-    side, tissue = size_um / slide.mpp, Tissue.of(slide)
-    areas = class_areas(marks.label[drawn].tolist(), shapely.from_wkb(marks.outline[drawn].to_numpy()))
     if settings.centres:
-        # The candidates owe nothing to the outlines, so an edited outline leaves the other tiles in place.
-        corners = patches.choose(slide, tissue, side, CANDIDATES, rng)
-        return named + at_centres(areas, corners, side, settings.centres)
-    corners = grid.anchored(tissue.bounds(), side)
-    corners = corners[tissue.share(corners, side) >= MIN_TISSUE]
+        return at_centres(areas, corners, side, settings.centres)
     labels = predominant(areas, corners, side, settings.min_share)
-    return named + [(x, y, label) for (x, y), label in zip(corners.tolist(), labels, strict=True) if label]
+    return [(x, y, label) for (x, y), label in zip(corners.tolist(), labels, strict=True) if label]
+
+
+def _barren(labels: np.ndarray, outlines: np.ndarray, tiles: list[Position], side: grid.Side) -> int:
+    """How many outlines meet no tile of their class."""
+    corners, names = (
+        np.array([tile[:2] for tile in tiles]).reshape(-1, 2),
+        np.array([tile[2] for tile in tiles], object),
+    )
+    outline, tile = shapely.STRtree(shapely.box(*corners.T, *(corners + side).T)).query(
+        outlines, "intersects"
+    )
+    return len(outlines) - len(set(outline[labels[outline] == names[tile]]))

@@ -13,6 +13,10 @@ class CohortSettings(Settings):
     classes: list[str] | None = None
     mpp: float | None = Field(default=None, gt=0)
     external_sites: list[str] = Field(default=[])
+    aliases: dict[str, str | None] = Field(default={})  # None is no class
+    mask_values: dict[int, str | None] = Field(default={})
+    frame: Literal["bounds", "slide"] | None = None  # of GeoJSON; None is bounds, if the tissue bears it out
+    allow_enlarging: bool = False
 
     @field_validator("classes")
     @classmethod

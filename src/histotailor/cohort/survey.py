@@ -1,26 +1,28 @@
 """Lists the user's files and opens each. Where their folder is not mounted, the last survey stands in."""
 
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import pandas as pd
-from joblib import Parallel, delayed
 
 from histotailor.cohort import listing
 from histotailor.cohort.files import Facts, inspect
 from histotailor.cohort.places import Places
-from histotailor.problems import InputError, Problems, refusal
+from histotailor.problems import InputError, Problem, Problems, refusal
 
 # Opening files waits on storage, not on the processor.
 THREADS = 8
+NOTE = {"key": "", "where": "", "cause": "", "fix": ""}
 
 
 @dataclass(frozen=True)
 class Survey:
-    slides: pd.DataFrame  # listing.FILE
+    slides: pd.DataFrame  # listing.SLIDE
     marks: pd.DataFrame  # listing.MARK
-    facts: pd.DataFrame  # each file's path, location, is_slide and Facts
+    facts: pd.DataFrame  # the path, location, is_slide and Facts of each file that opened
+    notes: pd.DataFrame  # what the listings left out, in words that are the same on every machine
 
     def save(self, folder: Path) -> None:
         for name, table in vars(self).items():
@@ -28,7 +30,10 @@ class Survey:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(*(pd.read_parquet(folder / f"{name}.parquet") for name in ("slides", "marks", "facts")))
+        return cls(*(pd.read_parquet(folder / f"{field.name}.parquet") for field in fields(cls)))
+
+    def noted(self) -> list[Problem]:
+        return [Problem(row.where, row.cause, row.fix, blocks=False) for row in self.notes.itertuples()]
 
 
 class Remembered(NamedTuple):
@@ -36,46 +41,69 @@ class Remembered(NamedTuple):
 
     slides: Survey | None = None
     labels: Survey | None = None
+    facts: pd.DataFrame | None = None  # if the code that found them is the same
 
 
-def survey(places: Places, last: Remembered, problems: Problems) -> Survey:
+def survey(
+    places: Places, last: Remembered, problems: Problems, mask_values: dict[int, str | None] | None = None
+) -> Survey:
+    """What cannot be read is left out, and added to `problems`, so that one pass finds it all."""
     if not places.slides and not places.labels:
         raise refusal("cohort.slides", "there are no slides", "Set it, or give tile images in cohort.labels.")
+    slides, marks = listing.frame([], listing.SLIDE), listing.frame([], listing.MARK)
+    notes, found = [listing.frame([], NOTE)], Problems()
 
-    slides, marks = listing.frame([], listing.FILE), listing.frame([], listing.MARK)
     if places.slides and last.slides and _absent(places.slides):
         slides = last.slides.slides
+        notes.append(last.slides.notes[last.slides.notes.key == "slides"])
     elif places.slides:
-        slides = listing.list_slides(_existing("cohort.slides", places.slides))
+        slides = listing.list_slides(_existing("cohort.slides", places.slides), found)
+        notes.append(_set_apart("slides", places.slides, found, problems))
 
     # Beside slides that are present, an empty folder of labels is one that the user emptied.
     emptied = places.slides and not _absent(places.slides) and places.labels and places.labels.exists()
     if places.labels and last.labels and _absent(places.labels) and not emptied:
         marks = last.labels.marks
+        notes.append(last.labels.notes[last.labels.notes.key == "labels"])
         problems.note("cohort.labels", f"{places.labels} is not mounted", "Its last listing is kept.")
     elif places.labels:
-        marks = listing.list_labels(_existing("cohort.labels", places.labels), slides, problems)
-    problems.stop_if_blocked()
+        with found.gathering():
+            marks = listing.list_labels(
+                _existing("cohort.labels", places.labels), slides, mask_values or {}, found
+            )
+        notes.append(_set_apart("labels", places.labels, found, problems))
 
-    images = marks[~marks.is_slide]
-    if slides.empty and images.empty:
-        fix = "Give class folders or a table of images, or set cohort.slides."
-        raise refusal("cohort.labels", f"there are no tile images in {places.labels}, and no slides", fix)
-    twins = slides[slides.ihc != ""]
+    used, images = (
+        slides[~slides.path.isin(slides.path[slides.exclude != ""])],
+        marks[~marks.is_slide & (marks.exclude == "")],
+    )
+    twins = used[used.ihc != ""]
+    used = pd.concat([used, twins.assign(path=twins.ihc, location=twins.ihc)])
     facts = [
-        _facts(key, files, places, earlier, problems)
-        for key, files, earlier in (
-            (
-                "cohort.slides",
-                pd.concat([slides, twins.assign(path=twins.ihc, location=twins.ihc)]),
-                last.slides,
-            ),
-            ("cohort.labels", images, last.labels),
-        )
+        _facts(key, files, places, last, problems)
+        for key, files in (("slides", used), ("labels", images))
         if len(files)
     ]
-    problems.stop_if_blocked()
-    return Survey(slides, marks, pd.concat(facts, ignore_index=True))
+    if not sum(map(len, facts)):
+        problems.stop_if_blocked()
+        fix = "Give class folders or a table of images, or set cohort.slides."
+        raise refusal("cohort.labels", f"there are no tile images in {places.labels}, and no slides", fix)
+    return Survey(
+        slides, marks, pd.concat(filter(len, facts), ignore_index=True), pd.concat(notes, ignore_index=True)
+    )
+
+
+def _set_apart(key: str, listed: Path, found: Problems, problems: Problems) -> pd.DataFrame:
+    """Moves what blocks to `problems`, and returns the notes, without the folder's path."""
+    problems.extend(problem for problem in found if problem.blocks)
+    folder = f"{listed.parent if listed.is_file() else listed}/"
+    rows = [
+        {"key": key, "where": str(note.where).removeprefix(folder), "cause": note.cause, "fix": note.fix}
+        for note in found
+        if not note.blocks
+    ]
+    found.clear()
+    return listing.frame(rows, NOTE)
 
 
 def _absent(path: Path) -> bool:
@@ -90,29 +118,39 @@ def _existing(key: str, path: Path) -> Path:
 
 
 def _facts(
-    key: str, files: pd.DataFrame, places: Places, last: Survey | None, problems: Problems
+    key: str, files: pd.DataFrame, places: Places, last: Remembered, problems: Problems
 ) -> pd.DataFrame:
     files = files[["path", "is_slide", "location"]].drop_duplicates()
     for path in files.path[files.path.duplicated()].unique():
-        problems.block(key, f"two files are both listed as {path}", "Write their paths in the same way.")
-    paths = [places.locate(file.location, file.is_slide) for file in files.itertuples()]
+        problems.block(
+            f"cohort.{key}", f"two files are both listed as {path}", "Write their paths in the same way."
+        )
+    files = files.drop_duplicates("path", ignore_index=True)
+    folder = places.locate("", key == "slides")
+    paths = [folder / location for location in files.location]
 
-    if last and not any(path.exists() for path in paths):
-        known = files.merge(last.facts.drop(columns="location"), on=["path", "is_slide"])
-        if len(known) == len(files):
+    if (earlier := getattr(last, key)) and not any(path.exists() for path in paths):
+        kept = files.merge(earlier.facts.drop(columns="location"), on=["path", "is_slide"])
+        if len(kept) == len(files):
             cause = f"its files are not mounted (looked for {paths[0]})"
-            problems.note(key, cause, "Their last listing is kept.")
-            return known
+            problems.note(f"cohort.{key}", cause, "Their last listing is kept.")
+            return kept
 
-    def attempt(path: Path, is_slide: bool) -> Facts | InputError:
+    rows = [] if last.facts is None else last.facts[list(Facts._fields)].itertuples(index=False)
+    known = {row.source: Facts(*row) for row in rows}
+
+    def attempt(path: Path) -> Facts | InputError:
         try:
-            return inspect(path, is_slide)
+            return inspect(path, key == "slides", known)
         except InputError as error:
             return error
 
-    results = Parallel(THREADS, prefer="threads")(map(delayed(attempt), paths, files.is_slide))
+    with ThreadPoolExecutor(THREADS) as pool:
+        results = list(pool.map(attempt, paths))
     problems.extend(
         problem for error in results if isinstance(error, InputError) for problem in error.problems
     )
-    problems.stop_if_blocked()
-    return files.reset_index(drop=True).join(pd.DataFrame(results))
+    opened = {row: facts for row, facts in enumerate(results) if isinstance(facts, Facts)}
+    return files.join(pd.DataFrame(opened.values(), list(opened), Facts._fields), how="inner").reset_index(
+        drop=True
+    )

@@ -1,105 +1,71 @@
 """Tables of slides and labels, as people save them."""
 
-import csv
-import io
 import json
 import math
 import re
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from histotailor.cohort.cells import read_cells
 from histotailor.cohort.names import plain
-from histotailor.problems import Problems, refusal
+from histotailor.problems import InputError, Problems, refusal
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
-SEPARATORS = ",;\t|"
-LINES_ABOVE_HEADER = 50
-PATHS = ("path", "ihc")
+PATHS = ("path", "ihc", "mask")
 NUMBERS = ("x", "y", "mpp")
 MISSING = ("", "na", "n/a", "nan", "#n/a")  # in a column of numbers; an id may well be NA
-SAVE_AS = "Save the table as CSV UTF-8."
+# A column that goes unnoticed could put one patient on both sides of a split, or use a slide that is out.
+LOOKALIKES = {"patient": "pati?e?i?nt|case|subject", "exclude": "exclu"}
 
 
-def read_table(path: Path, required: tuple[str, ...], optional: tuple[str, ...]) -> pd.DataFrame:
+def read_table(
+    path: Path, required: tuple[str, ...], optional: tuple[str, ...], problems: Problems | None = None
+) -> pd.DataFrame:
     """The named columns, `where` each row is, and its other cells as JSON in `extra`.
 
-    Cells stay text but for NUMBERS, and an absent one is empty.
+    Cells stay text but for NUMBERS, and an absent one is empty. Given `problems`, bad rows are left out.
     """
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        separator, above = _find_header(path, text, required)
-        reader = _rows(text, separator)
-        header, *rows = [
-            (reader.line_num, [c.strip() for c in cells]) for cells in islice(reader, above, None)
-        ]
-    except UnicodeDecodeError:
-        raise refusal(path, "is not UTF-8 text", SAVE_AS) from None
-    except (OSError, csv.Error) as error:
-        raise refusal(path, f"cannot be read ({error})", SAVE_AS) from None
-
-    problems = Problems()
-    names = [plain(name) for name in header[1]]
-    columns = (*required, *optional)
+    (_, titles), *rows = read_cells(path, required)
+    found, names, columns = Problems(), [plain(title) for title in titles], (*required, *optional)
     for name in columns:
         if names.count(name) > 1:
-            problems.block(path, f"has two columns named '{name}'", "Remove or rename one.")
-    # A patient column that goes unnoticed would put one patient on both sides of a split.
-    lookalikes = [name for name in header[1] if re.match("pati?e?i?nt|case|subject", plain(name))]
-    if lookalikes and "patient" not in names:
-        fix = "Rename it 'patient' if it identifies patients, or else add that column."
-        problems.block(path, f"has a column '{lookalikes[0]}' but none named 'patient'", fix)
+            found.block(path, f"has two columns named '{name}'", "Remove or rename one.")
+        like = [title for title in titles if re.match(LOOKALIKES.get(name, "(?!)"), plain(title))]
+        if like and name not in names:
+            fix = f"Rename it '{name}' if that is what it holds, or else add that column."
+            found.block(path, f"has a column '{like[0]}' but none named '{name}'", fix)
 
     records = []
     for line, cells in rows:
-        where = f"{path}, line {line}"
-        if not any(cells) or [plain(cell) for cell in cells] == names:
-            continue
-        if any(cells[len(names) :]):
-            problems.block(where, "has more cells than the header", f"Quote a cell that holds '{separator}'.")
-            continue
-        row = dict(zip(names, cells, strict=False))
-        if any("\n" in row.get(name, "") for name in columns):
-            problems.block(where, "has a cell that runs over several lines", "Close the quote above it.")
-        record: dict[str, object] = {name: row.get(name, "") for name in columns}
-        if not row.get("path"):
-            problems.block(where, "has no path", "Fill it in, or delete the row.")
-        for name in set(NUMBERS) & set(columns):
-            with problems.gathering():
-                record[name] = _number(where, name, row.get(name, ""))
-        others = zip(header[1], names, cells, strict=False)
-        extra = {title: cell for title, name, cell in others if name and cell and name not in columns}
-        records.append({**record, "where": where, "extra": json.dumps(extra)})
-    problems.stop_if_blocked()
+        if any(cells) and not (plain(cells[0]) == names[0] and [plain(cell) for cell in cells] == names):
+            try:
+                records.append(_record(f"{path}, line {line}", cells, titles, names, columns))
+            except InputError as error:
+                found.extend(error.problems)
+    if problems is None:
+        found.stop_if_blocked()
+    else:
+        problems.extend(found)
     types = {name: float if name in NUMBERS else "str" for name in (*columns, "where", "extra")}
     table = pd.DataFrame(records, columns=list(types)).astype(types)
     paths = table.columns.intersection(PATHS)
     return table.assign(**{name: table[name].str.replace("\\", "/").str.removeprefix("./") for name in paths})
 
 
-def _rows(text: str, separator: str) -> "Reader":
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-
-
-def _find_header(path: Path, text: str, required: tuple[str, ...]) -> tuple[str, int]:
-    """The separator, and how many rows stand above the header."""
-    top = "".join(islice(io.StringIO(text), LINES_ABOVE_HEADER))
-    found = [
-        (len(cells), -above, -SEPARATORS.index(separator))
-        for separator in SEPARATORS
-        for above, cells in enumerate(_rows(top, separator))
-        if set(required) <= set(map(plain, cells))
-    ]
-    if not found:
-        raise refusal(
-            path, f"has no header row with {' and '.join(map(repr, required))}", "Name the columns."
-        )
-    _, above, separator = max(found)
-    return SEPARATORS[-separator], -above
+def _record(
+    where: str, cells: list[str], titles: list[str], names: list[str], columns: tuple[str, ...]
+) -> list[object]:
+    if any(cells[len(names) :]):
+        raise refusal(where, "has more cells than the header", "Quote a cell that holds the separator.")
+    row = dict.fromkeys(columns, "") | dict(zip(names, cells, strict=False))
+    if any("\n" in row[name] for name in columns):
+        raise refusal(where, "has a cell that runs over several lines", "Close the quote above it.")
+    if not row["path"]:
+        raise refusal(where, "has no path", "Fill it in, or delete the row.")
+    others = zip(titles, names, cells, strict=False)
+    extra = {title: cell for title, name, cell in others if name and cell and name not in columns}
+    values = [_number(where, name, row[name]) if name in NUMBERS else row[name] for name in columns]
+    return [*values, where, json.dumps(extra)]
 
 
 def _number(where: str, column: str, text: str) -> float:

@@ -46,6 +46,8 @@ class Specimen(NamedTuple):
 def specimen(number: int, settings: PhantomSettings) -> Specimen:
     rng = seeded("phantom", settings.seed, number)
     site = SITES[number % len(SITES)]
+    if settings.organ == "prostate":  # its tiles are read at 0.96 µm per pixel
+        site = site._replace(mpp=min(site.mpp, 1.04))
     stains = np.array([site.haematoxylin, site.eosin]).T + rng.normal(0, 0.015, (3, 2))
     zones = section.zones(rng, settings.size_um, CLASSES[settings.organ])
     layout = section.lay_out(rng, zones, settings.size_um)

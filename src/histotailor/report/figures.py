@@ -15,9 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from histotailor.evaluation.scores import confusion, numbers, ratio
+from histotailor.report.palette import COLOURS
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999"]
 STANDINGS = {"winner": COLOURS[1], "leader": COLOURS[1], "behind": COLOURS[7]}
 MOST_PANELS = 12
 MOST_ANNOTATED = 10

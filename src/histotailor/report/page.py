@@ -56,6 +56,7 @@ class Contents:
     params: dict[str, Any]  # with each method's settings resolved
     synthetic: bool
     cohort: pd.DataFrame
+    notes: list[str]  # what was left out, and what needs a look
     tasks: dict[str, Examples]
     histories: dict[str, pd.DataFrame]
     stains: list[Example]

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from histotailor.problems import refusal
-from histotailor.slides.slide import RESAMPLING, on_white
+from histotailor.slides.readers import on_white
+from histotailor.slides.slide import RESAMPLING
 
 MAX_SIDE_PX = 8192
 
@@ -39,6 +40,6 @@ class TileImage:
                 if image.mode.startswith(("I", "F")):
                     raise ValueError("it is greyscale of over 8 bits")
                 yield image
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            fix = "Replace the file, or take it out of the cohort."
+        except (OSError, ValueError, SyntaxError) as error:
+            fix = "Replace the file, or exclude it."
             raise refusal(self.path, f"cannot be read as an image ({error})", fix) from None

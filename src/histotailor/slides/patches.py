@@ -9,10 +9,9 @@ from histotailor.tiles.shard import Row, stored
 from histotailor.tiles.view import View
 
 
-def choose(slide: Slide, tissue: Tissue, side: float, count: int, rng: np.random.Generator) -> np.ndarray:
+def choose(slide: Slide, tissue: Tissue, size_um: float, count: int, rng: np.random.Generator) -> np.ndarray:
     """Corners [N, 2] of tiles that lie on the slide, with tissue at their centres."""
-    inside = (side / 2, side / 2, slide.width - side / 2, slide.height - side / 2)
-    return np.round(tissue.points(rng, count, inside) - side / 2).astype(int)
+    return np.round(tissue.points(rng, count, slide.room(size_um)) - slide.side(size_um) / 2).astype(int)
 
 
 def rows(

@@ -11,7 +11,7 @@ from histotailor.slides.tissue import Tissue, glass_colour, stained
 from histotailor.tiles.shard import REGION_VIEW, Row, stored
 
 
-def choose(tissue: Tissue, side: float, settings: RegionSettings, rng: np.random.Generator) -> np.ndarray:
+def choose(tissue: Tissue, side: grid.Side, settings: RegionSettings, rng: np.random.Generator) -> np.ndarray:
     """Corners [N, 2] of the regions with enough tissue, up to the cap."""
     corners = grid.centred(tissue.bounds(), side)
     corners = corners[tissue.share(corners, side) >= settings.min_tissue]
@@ -22,11 +22,11 @@ def of_slide(
     slide: Slide, corner: np.ndarray, glass: np.ndarray, tile: TileSettings, settings: RegionSettings
 ) -> list[Row]:
     pixels = slide.read(corner[0], corner[1], tile.size_um * settings.cells, tile.size_px * settings.cells)
-    side = tile.size_um / slide.mpp
+    side = slide.side(tile.size_um)
     rows = _rows(pixels, corner, side, glass, settings)
     for row in rows[1:]:
         # Padding would give away where in its region a tile lies.
-        if not (0 <= row["x"] <= slide.width - side + 1 and 0 <= row["y"] <= slide.height - side + 1):
+        if not (0 <= row["x"] <= slide.width - side[0] + 1 and 0 <= row["y"] <= slide.height - side[1] + 1):
             row["stained"] = 0.0
     return [{**row, "label_scale": row["cell"] != REGION_VIEW} for row in rows]
 
@@ -40,7 +40,7 @@ def of_image(image: TileImage, tile: TileSettings, settings: RegionSettings) -> 
 
 
 def _rows(
-    pixels: np.ndarray, corner: np.ndarray, side: float, glass: np.ndarray, settings: RegionSettings
+    pixels: np.ndarray, corner: np.ndarray, side: grid.Side, glass: np.ndarray, settings: RegionSettings
 ) -> list[Row]:
     """The view's row, then each cell's."""
     cells = settings.cells

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import skimage
 
+from histotailor.slides import patches
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
 from histotailor.tiles.view import View
@@ -26,14 +27,12 @@ class Section(NamedTuple):
         """`x` and `y` are the H&E slide's pixels. The two slides agree in microns."""
         slide = self.he if view.stain == "he" else self.ihc
         assert slide, "scan refuses a method whose IHC is missing"
-        scale = self.he.mpp / slide.mpp
-        return slide.read(x * scale, y * scale, size_um, view.size_px)
+        across, down = slide.side(1) / self.he.side(1)
+        return slide.read(x * across, y * down, size_um, view.size_px)
 
     def aligned_share(self) -> float:
         """The share of windows on the tissue in which the two slides lie within LARGEST_SHIFT_UM."""
-        reach = WINDOW_UM / self.he.mpp / 2
-        inside = (reach, reach, self.he.width - reach, self.he.height - reach)
-        corners = Tissue.of(self.he).points(np.random.default_rng(0), WINDOWS, inside) - reach
+        corners = patches.choose(self.he, Tissue.of(self.he), WINDOW_UM, WINDOWS, np.random.default_rng(0))
         return float(np.mean([self._shift_um(x, y) <= LARGEST_SHIFT_UM for x, y in corners] or [False]))
 
     def _shift_um(self, x: float, y: float) -> float:

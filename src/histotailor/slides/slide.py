@@ -11,10 +11,12 @@ from PIL import Image
 
 from histotailor.problems import refusal
 from histotailor.slides.jpeg import JpegLevel, jpeg_levels
+from histotailor.slides.readers import REPLACE, open_reader
 
 PLAUSIBLE_MPP = (0.05, 20.0)
 # A level of downsample 4.0003 serves a request for 4.
 TOLERANCE = 1.01
+LARGEST_READ_PX = 40_000_000
 RESAMPLING = Image.Resampling.BICUBIC
 
 
@@ -34,13 +36,9 @@ class Slide:
 
     def __init__(self, path: str | Path, mpp: float | None = None) -> None:
         self.path = Path(path)
-        try:
-            self._slide = openslide.OpenSlide(self.path)
-        except openslide.OpenSlideError as error:
-            fix = "Replace the file, or take it out of the cohort."
-            raise refusal(path, f"cannot be opened as a slide ({error})", fix) from None
-        self.properties = self._slide.properties
-        self.width, self.height = self._slide.dimensions
+        self._reader = open_reader(self.path)
+        self.properties = self._reader.properties
+        self.width, self.height = self._reader.sizes[0]
         # Where the scanned area starts, which is QuPath's (0, 0).
         x, y = (int(self.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         self.origin = x, y
@@ -49,38 +47,59 @@ class Slide:
             y + int(self.properties.get("openslide.bounds-height", self.height - y)),
         )
         self.stated_mpp = float(self.properties.get("openslide.mpp-x", 0))
-        self.mpp = pixel_size(path, self.stated_mpp, mpp)
+        self.mpp = pixel_size(path, self.stated_mpp, mpp)  # across; a pixel may not be square
+        down = float(self.properties.get("openslide.mpp-y", 0))
+        self.aspect = down / self.stated_mpp if down and self.stated_mpp else 1.0
         self._file = self.path.open("rb", buffering=0)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._slide.close()
+        self._reader.close()
         self._file.close()
+
+    def side(self, size_um: float) -> np.ndarray:
+        """A square's width and height, in level-0 pixels."""
+        return size_um / self.mpp / np.array([1, self.aspect])
+
+    def room(self, size_um: float) -> tuple[float, ...]:
+        """The box of the centres of the squares that lie within the scanned area."""
+        return (*(self.origin + self.side(size_um) / 2), *(self.end - self.side(size_um) / 2))
 
     def read(self, x: float, y: float, size_um: float, size_px: int) -> np.ndarray:
         """The square with its top left corner at (x, y), as uint8 [H, W, 3]. White outside the slide."""
-        side = size_um / self.mpp
-        usable = [level for level in self._levels if level.downsample <= side / size_px * TOLERANCE]
+        side = self.side(size_um)
+        usable = [level for level in self._levels if level.downsample <= side.min() / size_px * TOLERANCE]
         level = max(usable, key=lambda level: (level.downsample, -level.shrink), default=self._levels[0])
-        x, y, side = x / level.downsample, y / level.downsample, side / level.downsample
+        x, y, width, height = (float(length) / level.downsample for length in (x, y, *side))
 
         # With a margin as wide as the filter, a tile equals the same crop of a larger read.
-        margin = math.ceil(2 * max(1, side / size_px))
+        margin = math.ceil(2 * max(1, width / size_px, height / size_px))
         left, top = math.floor(x) - margin, math.floor(y) - margin
-        pixels = self._box(level, left, top, math.ceil(x + side) + margin, math.ceil(y + side) + margin)
-        box = (x - left, y - top, x - left + side, y - top + side)
-        return np.array(Image.fromarray(pixels).resize((size_px, size_px), RESAMPLING, box))
+        right, bottom = math.ceil(x + width) + margin, math.ceil(y + height) + margin
+        if (right - left) * (bottom - top) > LARGEST_READ_PX and size_px > 1:
+            return self._read_in_quarters(x * level.downsample, y * level.downsample, size_um, size_px)
+        box = (x - left, y - top, x - left + width, y - top + height)
+        pixels = Image.fromarray(self._box(level, left, top, right, bottom))
+        return np.array(pixels.resize((size_px, size_px), RESAMPLING, box))
+
+    def _read_in_quarters(self, x: float, y: float, size_um: float, size_px: int) -> np.ndarray:
+        """A wide view of a slide with no pyramid would not fit in memory."""
+        half = -(-size_px // 2)
+        half_um = size_um * half / size_px
+        across, down = self.side(half_um)
+        blocks = [[[self.read(x + i * across, y + j * down, half_um, half)] for i in (0, 1)] for j in (0, 1)]
+        return np.block(blocks)[:size_px, :size_px]
 
     @cached_property
     def _levels(self) -> list[Level]:
         is_plain_tiff = self.properties["openslide.vendor"] in ("aperio", "generic-tiff")
         direct = jpeg_levels(self.path) if is_plain_tiff else {}
         levels = []
-        for number, (width, height) in enumerate(self._slide.level_dimensions):
+        for number, (width, height) in enumerate(self._reader.sizes):
             # OpenSlide divides rounded sizes, and its 3.9989 for a true 4 drifts across a slide.
-            downsample = self._slide.level_downsamples[number]
+            downsample = self._reader.downsamples[number]
             exact = round(downsample)
             if abs(self.width / exact - width) < 1 and abs(self.height / exact - height) < 1:
                 downsample = exact
@@ -104,13 +123,9 @@ class Slide:
         try:
             if level.jpeg:
                 return level.jpeg.read(self._file.fileno(), left, top, right, bottom, level.shrink)
-            scale = self._slide.level_downsamples[level.number]
-            corner = round(left * scale), round(top * scale)
-            region = self._slide.read_region(corner, level.number, (right - left, bottom - top))
-        except (openslide.OpenSlideError, ValueError) as error:
-            fix = "Copy or scan it again, or take it out of the cohort."
-            raise refusal(self.path, f"holds damaged image data ({error})", fix) from None
-        return np.asarray(on_white(region))
+            return self._reader.region(level.number, left, top, right, bottom)
+        except (openslide.OpenSlideError, ValueError, RuntimeError, OSError) as error:
+            raise refusal(self.path, f"holds damaged image data ({error})", REPLACE) from None
 
 
 def pixel_size(where: str | Path, stated: float, given: float | None, default: float | None = None) -> float:
@@ -121,13 +136,3 @@ def pixel_size(where: str | Path, stated: float, given: float | None, default: f
         cause = f"a pixel size of {mpp:.3g} µm is implausible" if mpp else "states no pixel size"
         raise refusal(where, cause, "Give it in cohort.mpp, or in the slide table's mpp column.")
     return mpp
-
-
-def on_white(image: Image.Image) -> Image.Image:
-    """RGB, with transparent areas as glass instead of black."""
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    image = image.convert("RGBA")
-    canvas = Image.new("RGB", image.size, "white")
-    canvas.paste(image, mask=image)
-    return canvas

@@ -11,9 +11,7 @@ from histotailor.tiles.shard import Row, stored
 
 def choose(slide: Slide, tissue: Tissue, settings: ZoomSettings, rng: np.random.Generator) -> np.ndarray:
     """Centres [N, 2] whose widest view lies on the slide, since padding would give it away."""
-    reach = settings.fields_um[-1] / slide.mpp / 2
-    left, top = np.add(slide.origin, reach)
-    return tissue.points(rng, settings.per_slide, (left, top, slide.end[0] - reach, slide.end[1] - reach))
+    return tissue.points(rng, settings.per_slide, slide.room(settings.fields_um[-1]))
 
 
 def of_slide(
@@ -22,7 +20,7 @@ def of_slide(
     """A row for each field, from narrow to wide."""
     rows = []
     for number, field in enumerate(settings.fields_um):
-        x, y = np.round(centre - field / slide.mpp / 2).astype(int)
+        x, y = np.round(centre - slide.side(field) / 2).astype(int)
         # The last resampling is the same for every field, so sharpness does not tell which level was read.
         double = Image.fromarray(slide.read(x, y, field, 2 * size_px))
         image = np.asarray(double.resize((size_px, size_px), RESAMPLING))

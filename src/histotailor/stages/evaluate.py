@@ -110,8 +110,8 @@ def _save_models(macro: pd.DataFrame, weights: Weights, about: Labelled, deploya
                 link(source, target)
             members.append(member.model_copy(update={"weight": share}))
         facts = {"protocol": fit.protocol, "budget": fit.budget, "fold": fit.fold, "validation_f1": fit.f1}
-        ModelCard(**about.model_dump(exclude={"unscorable", "size_px"}), **facts, members=members).save(
-            folder
-        )
+        ModelCard(
+            **about.model_dump(include={"classes", "size_um", "synthetic"}), **facts, members=members
+        ).save(folder)
         if fit.Index == best:
             link(folder, layout.MODELS / "best")

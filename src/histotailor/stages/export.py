@@ -5,7 +5,19 @@ from pathlib import Path
 import pandas as pd
 
 FORMULA = r"('*[=+\-@\t\r])"
-TEXT = ["method", "protocol", "budget", "split", "class", "patient", "site", "column", "value", "note"]
+TEXT = [
+    "method",
+    "protocol",
+    "budget",
+    "split",
+    "class",
+    "patient",
+    "site",
+    "column",
+    "value",
+    "note",
+    "path",
+]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

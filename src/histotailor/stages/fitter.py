@@ -40,12 +40,14 @@ class Fitter:
             self.folder = self.store.resumable(COLOUR, Encoder(self.method.encoder).save)
         self.settings = EncoderCard.load(self.folder).encoder
         self.identity = digest(self.settings, self.folder / WEIGHTS)
+        self._embedded = Store(self.store.entry(self.identity).with_suffix(".features"), "")
         self.view = self.settings.view(about.size_um, about.size_px)
         self.tiles = about.tiles(self.view)
 
     def _features(self, tiles: Tiles) -> np.ndarray:
-        store = Store(self.store.entry(self.identity).with_suffix(".features"), "")
-        return features_of(tiles, store, lambda chunk: protocols.embed(self._frozen, chunk, self.device))
+        return features_of(
+            tiles, self._embedded, lambda chunk: protocols.embed(self._frozen, chunk, self.device)
+        )
 
     @cached_property
     def _frozen(self) -> Encoder:

@@ -1,14 +1,16 @@
 """Cuts the labelled tiles, separates their stains, and deals their patients into folds."""
 
+import json
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from histotailor.cohort import labelling, splits
-from histotailor.cohort.cohort import IHC
+from histotailor.cohort import agreement, labelling, splits
+from histotailor.cohort.marks import CUT, OWN
 from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import Problems, refusal
 from histotailor.stages import layout
@@ -22,6 +24,9 @@ from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
 from histotailor.tiles.view import View
 
+TALLY = "tally.json"  # the labels of tiles that have several, and the counts of areas that gave none
+VOTE = [*agreement.TILE, "label", "reader"]
+
 
 def run(study: Study) -> None:
     params, marks = study.params, pd.read_parquet(layout.MARKS)
@@ -30,23 +35,23 @@ def run(study: Study) -> None:
         return
 
     settings = (params.tile.size_um, params.label, params.seed if params.label.centres else 0)
-    rows = marks[["source", "is_slide", "path", "mpp", *IHC, "views", "label", "x", "y", "outline"]]
-    for name, entry in build_shards(
-        study, study.store("label"), rows, settings, partial(_cut, *settings)
-    ).items():
+    rows = marks[["source", "is_slide", "path", *CUT, "views", *OWN, "trust"]]
+    entries = build_shards(study, study.store("label"), rows, settings, partial(_cut, *settings))
+    for name, entry in entries.items():
         link(entry / SHARD, layout.LABELLED / "shards" / f"{name}.arrow")
     files = layout.shards(layout.LABELLED)
     patients = marks[["source", "patient", "site", "role"]].drop_duplicates("source")
     tiles = Tiles.open(files).showing(View("he", params.tile.size_px)).index.merge(patients, on="source")
 
-    problems = Problems()
     fix = "Annotate larger areas of tissue, or lower label.min_share or tile.size_um."
     if tiles.empty:
-        raise refusal("cohort.labels", "no annotation covers enough of any tile", fix)
-    used = set(zip(tiles.source, tiles.label, strict=True))
-    for mark in marks.drop_duplicates(["source", "label"]).itertuples():
-        if (mark.source, mark.label) not in used:
-            problems.note(mark.path, f"its annotations of '{mark.label}' give no tile", fix)
+        raise refusal("cohort.labels", "no annotation covers enough of any tile that is not disputed", fix)
+    tallies = [json.loads((entry / TALLY).read_bytes()) for entry in entries.values()]
+    votes = pd.DataFrame([vote for tally in tallies for vote in tally["votes"]], columns=VOTE)
+    problems = Problems(agreement.notes(votes.merge(patients, on="source")) if len(votes) else ())
+    for path, count in sorted(item for tally in tallies for item in tally["barren"].items()):
+        problems.note(path, f"{count} of its annotations give no tile", fix)
+    notes = [str(problem) for problem in problems]
     classes = params.cohort.classes or sorted(set(marks.label))
     unscorable = splits.shortfalls(tiles, classes, params.split)
     for name, note in unscorable.items():
@@ -62,6 +67,7 @@ def run(study: Study) -> None:
         size_px=params.tile.size_px,
         synthetic=marks.synthetic.any(),
         unscorable=unscorable,
+        notes=notes,
     ).save()
     console.print(
         "Labelled tiles: " + ", ".join(f"{(tiles.label == name).sum()} {name}" for name in classes) + "."
@@ -72,23 +78,29 @@ def run(study: Study) -> None:
 def _cut(
     size_um: float, settings: LabelSettings, seed: int, folder: Path, marks: pd.DataFrame, threads: int
 ) -> None:
-    rows: list[shard.Row] = []
+    tally: dict[str, Any] = {"votes": [], "barren": {}}
 
-    def keep(first: Any, x: int, y: int, label: str, view: View, image: np.ndarray) -> None:
-        place = {"source": first.source, "path": first.path, "x": x, "y": y, "label": label}
-        rows.append(place | shard.stored(image, True, view.stain))
-
-    for _, group in marks.groupby(["source", "path"]):
+    def rows(group: pd.DataFrame) -> Iterator[shard.Row]:
+        """Of one source, which may have several names."""
         first = group.iloc[0]
-        if first.is_slide:
-            with open_section(first) as section:
-                for x, y, label in labelling.positions(
-                    section.he, group, size_um, settings, seeded("label", seed, first.source)
-                ):
-                    for view in views_of(first):
-                        keep(first, x, y, label, view, section.read(x, y, size_um, view))
-        else:
-            image = open_image(first)
-            for view in views_of(first):
-                keep(first, image.x, image.y, first.label, view, image.read(view.size_px))
-    shard.write_tiles(folder / SHARD, rows, shard.LABELLED)
+        with open_section(first) if first.is_slide else nullcontext(None) as section:
+            if section:
+                rng = seeded("label", seed, first.source)
+                votes, barren = labelling.votes(section.he, group, size_um, settings, rng)
+                tally["barren"] |= {first.path: barren} if barren else {}
+            else:
+                image = open_image(first)
+                votes = group.assign(x=image.x, y=image.y)
+            if len(votes) > 1:
+                votes = votes.assign(source=first.source)[VOTE].drop_duplicates()
+                tally["votes"] += votes[votes.duplicated(agreement.TILE, keep=False)].to_numpy().tolist()
+                votes = agreement.agreed(votes)
+            for x, y, label in zip(votes.x, votes.y, votes.label, strict=True):
+                place = {"source": first.source, "path": first.path, "x": x, "y": y, "label": label}
+                for view in views_of(first):
+                    pixels = section.read(x, y, size_um, view) if section else image.read(view.size_px)
+                    yield place | shard.stored(pixels, True, view.stain)
+
+    every = (row for _, group in marks.groupby("source") for row in rows(group))
+    shard.write_tiles(folder / SHARD, every, shard.LABELLED)
+    (folder / TALLY).write_text(json.dumps(tally))

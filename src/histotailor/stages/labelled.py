@@ -20,6 +20,7 @@ class Labelled(BaseModel):
     size_px: int
     synthetic: bool = False
     unscorable: dict[str, str] = {}
+    notes: list[str] = []
 
     def tiles(self, view: View | None = None) -> Tiles:
         """With each tile's `patient`, `site`, `role` and `target`, the number of its class."""

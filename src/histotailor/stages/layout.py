@@ -3,6 +3,7 @@
 from pathlib import Path
 
 DATA = Path("data")
+PINNED = "pinned.txt"
 
 SETS = ("regions", "zooms", "patches")
 
@@ -12,11 +13,14 @@ POOL = SCAN / "pool.parquet"
 MARKS = SCAN / "labels.parquet"
 GROUPS = SCAN / "groups.parquet"
 COHORT = SCAN / "cohort.csv"
+NOTES = SCAN / "notes.txt"
+SLIDES = SCAN / "slides.parquet"
 CODE = SCAN / "code"
 SURVEY = SCAN / "survey"
 
 TILES = DATA / "tiles"  # a folder for each set
 STAINS = DATA / "stains"
+SHEETS = DATA / "sheets"
 LABELLED = DATA / "labelled"
 PRETRAIN = DATA / "pretrain"
 FINETUNE = DATA / "finetune"

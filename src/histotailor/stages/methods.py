@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from histotailor.cohort.files import fingerprint
 from histotailor.config import Method, Params
@@ -17,6 +18,14 @@ class Resolved:
     pretrain: Recipe
     finetune: FinetuneSettings
     protocols: list[Protocol]
+
+
+class MethodFacts(NamedTuple):
+    """What takes torch to find out."""
+
+    tiles: str  # the set that its task learns from; empty with no task
+    needs_ihc: bool
+    weights: int
 
 
 def resolve(params: Params, name: str) -> Resolved:

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from histotailor.cohort.cohort import IHC, Cohort
+from histotailor.cohort.labelling import require_fit
 from histotailor.models.settings import LARGEST_VIEW_PX
 from histotailor.problems import Problems
 from histotailor.slides import section
+from histotailor.slides.slide import Slide
+from histotailor.slides.tissue import Tissue
 from histotailor.stages import layout
-from histotailor.stages.methods import resolve
+from histotailor.stages.methods import MethodFacts, resolve
 from histotailor.stages.sources import places
 from histotailor.stages.study import Study
 from histotailor.tiles.view import View
@@ -29,7 +32,7 @@ class Needs(NamedTuple):
     labelled: set[View]
 
 
-def task_needs(study: Study, code: dict[str, str]) -> dict[str, tuple[str, bool]]:
+def method_facts(study: Study, code: dict[str, str]) -> dict[str, MethodFacts]:
     """Checking the methods imports torch, so it is done once for each change to them."""
 
     def build(folder: Path) -> None:
@@ -38,11 +41,11 @@ def task_needs(study: Study, code: dict[str, str]) -> dict[str, tuple[str, bool]
         (folder / NEEDS).write_text(json.dumps(check(study)))
 
     entry = study.store("tasks").resumable((study.params.methods, study.params.encoder, code), build)
-    return json.loads((entry / NEEDS).read_text())
+    return {name: MethodFacts(*values) for name, values in json.loads((entry / NEEDS).read_text()).items()}
 
 
-def gather(study: Study, cohort: Cohort, tasks: dict[str, tuple[str, bool]], problems: Problems) -> Needs:
-    params = study.params
+def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems: Problems) -> Needs:
+    params, tasks = study.params, {name: own for name, own in facts.items() if own.tiles}
     he, ihc = (View(stain, params.tile.size_px) for stain in ("he", "ihc"))
     needs = Needs({name: set() for name in layout.SETS}, {he})
     for name in params.methods:
@@ -62,15 +65,20 @@ def gather(study: Study, cohort: Cohort, tasks: dict[str, tuple[str, bool]], pro
                 cause = f"takes IHC, and {next(iter(without), 'the cohort')} has none"
                 problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
         if name in tasks:
-            kind, needs_ihc = tasks[name]
+            kind, needs_ihc, _ = tasks[name]
             needs.sets[kind] |= {he, ihc} if needs_ihc else {he}
             if needs_ihc and (cohort.learning().ihc == "").all():
                 cause = "learns from IHC, and no slide outside the test set has any"
                 problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
             if kind == "zooms":
                 _require_room(study, cohort.learning(), where, problems)
+    if not params.cohort.allow_enlarging:
+        _refuse_enlarging(study, cohort.files[cohort.files.is_slide], needs.labelled, problems)
+    _require_right_frames(study, cohort, problems)
     if any(view.stain == "ihc" for view in needs.labelled | needs.sets["patches"]):
-        _require_registered(study, cohort.files[cohort.files.ihc != ""], problems)
+        _require_registered(
+            study, cohort.files[(cohort.files.ihc_source != "") & cohort.files.mpp.notna()], problems
+        )
     return needs
 
 
@@ -80,6 +88,38 @@ def with_views(rows: pd.DataFrame, views: set[View], size_px: int) -> pd.DataFra
     if all(view.stain == "he" for view in views):
         rows = rows.assign(**dict(zip(IHC, ("", np.nan), strict=True)))
     return rows.assign(views=" ".join(map(str, ordered))).iloc[: len(rows) if views else 0]
+
+
+def _refuse_enlarging(study: Study, slides: pd.DataFrame, views: set[View], problems: Problems) -> None:
+    finest = study.params.tile.size_um / max(view.size_px for view in views)
+    for slide in slides[slides.mpp > finest * ENLARGEMENT].itertuples():
+        cause = f"has {slide.mpp:.3g} µm pixels, so tiles at {finest:.3g} would enlarge it by over 10%"
+        problems.block(
+            slide.path,
+            cause,
+            "Raise tile.size_um or an encoder's mpp, exclude it, or set cohort.allow_enlarging.",
+        )
+
+
+def _require_right_frames(study: Study, cohort: Cohort, problems: Problems) -> None:
+    """Of slides with bounds. The label stage checks the others' scale, when it has their tissue."""
+    store, where, labels = study.store("needs"), places(study), cohort.labels
+    bounded = (
+        cohort.files[(cohort.files.origin_x != 0) | (cohort.files.origin_y != 0)]
+        .dropna(subset="mpp")
+        .set_index("path")
+    )
+    for path, drawn in labels[labels.path.isin(bounded.index) & (labels.outline != b"")].groupby("path"):
+        if (file := where.locate(bounded.location[path], True)).exists():
+            with problems.gathering():
+                store.resumable(
+                    drawn[["source", "mpp", "mask", "outline", "frame", "trust"]], partial(_fit, file, drawn)
+                )
+
+
+def _fit(file: Path, drawn: pd.DataFrame, _: Path) -> None:
+    with Slide(file, drawn.mpp.iloc[0]) as slide:
+        require_fit(slide, Tissue.of(slide, drawn["mask"].iloc[0]), drawn)
 
 
 def _require_room(study: Study, files: pd.DataFrame, where: str, problems: Problems) -> None:

@@ -33,6 +33,7 @@ def run(study: Study) -> None:
         params=dict(params) | {"methods": methods},
         synthetic=cohort.synthetic.any(),
         cohort=cohort,
+        notes=[*layout.NOTES.read_text(encoding="utf-8").splitlines(), *about.notes, *_doubts()],
         tasks={name: Examples.load(layout.PRETRAIN / name / layout.EXAMPLES) for name in pretrained},
         histories=histories,
         stains=stains[0].samples if stains else [],
@@ -53,6 +54,11 @@ def run(study: Study) -> None:
         )
     study.tracker.artifacts()
     results.show()
+
+
+def _doubts() -> list[str]:
+    slides = read_csv(layout.SHEETS / "slides.csv").dropna(subset="doubts")
+    return [f"{row.path}: {row.doubts}. See contact sheet {row.sheet}." for row in slides.itertuples()]
 
 
 def _scored(about: Labelled, tiles: Tiles) -> page.Scored:

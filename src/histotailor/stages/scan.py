@@ -2,82 +2,141 @@
 
 import json
 import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from histotailor.cohort.cohort import assemble
+from histotailor.cohort.cohort import Cohort, assemble
 from histotailor.cohort.survey import Remembered, Survey, survey
 from histotailor.config import PHANTOM
 from histotailor.fingerprint import fingerprint
-from histotailor.problems import Problems, refusal
+from histotailor.problems import InputError, Problem, Problems, refusal
 from histotailor.stages import layout, needs
 from histotailor.stages.classes import named
 from histotailor.stages.export import write_csv
-from histotailor.stages.methods import checkpoint_contents, resolve
+from histotailor.stages.methods import MethodFacts, checkpoint_contents, resolve
 from histotailor.stages.sources import places
 from histotailor.stages.study import Study
 from histotailor.store import digest, whole
 from histotailor.terminal import console, report
 
-STAGES = ("tile", "stain", "label", "finetune", "evaluate", "report", "summary")
+STAGES = ("sheets", "tile", "stain", "label", "finetune", "evaluate", "report", "summary")
 LISTED = "listed.json"
 
 
+@dataclass(frozen=True)
+class Scan:
+    code: dict[str, str]
+    facts: dict[str, MethodFacts]
+    survey: Survey
+    cohort: Cohort
+    needs: needs.Needs
+    notes: list[Problem]  # those that are the same on every machine, for the report
+
+
 def run(study: Study) -> None:
-    params = study.params
+    problems = Problems()
+    found = examine(study, problems)
+    problems.stop_if_blocked()
+    report(problems)
+    draft = layout.SCAN.with_name(".scan.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    write(study, found, draft)
+    shutil.rmtree(layout.SCAN, ignore_errors=True)
+    draft.rename(layout.SCAN)
+    console.print(describe(found.cohort))
+
+
+def examine(study: Study, problems: Problems) -> Scan:
+    """Reads the whole study, going on past each problem. Only a cohort that cannot be listed stops it."""
+    params, facts, own = study.params, {}, Problems()
     code = {stage: study.code(stage) for stage in STAGES}
-    for method in params.methods:
-        weights = checkpoint_contents(study, resolve(params, method).encoder)
-        code[f"pretrain-{method}"] = digest(study.code("pretrain", method), weights)
-    tasks = needs.task_needs(study, code)
+    with problems.gathering():
+        for method in params.methods:
+            weights = checkpoint_contents(study, resolve(params, method).encoder)
+            code[f"pretrain-{method}"] = digest(study.code("pretrain", method), weights)
+        facts = needs.method_facts(study, code)
     if (params.cohort.slides or "").startswith(f"{PHANTOM}/"):
         _draw_phantom(study)
 
-    problems = Problems()
-    listed = {"slides": params.cohort.slides, "labels": params.cohort.labels}
-    found = survey(places(study), _remembered(listed), problems)
-    cohort = assemble(found, params.cohort, params.split, params.seed, params.tile.size_um, problems)
-    wanted = needs.gather(study, cohort, tasks, problems)
+    try:
+        found = survey(places(study), _remembered(study), problems, params.cohort.mask_values)
+    except InputError as error:
+        raise InputError(*dict.fromkeys([*problems.blocking(), *error.problems])) from None
+    own.extend([*problems.blocking(), *found.noted()])
+    cohort = _pinned(
+        study, assemble(found, params.cohort, params.split, params.seed, params.tile.size_um, own), own
+    )
+    wanted = needs.gather(study, cohort, facts, own)
     if len(cohort.labels):
-        named(params, params.cohort.classes or sorted(set(cohort.labels.label)), problems)
-    problems.stop_if_blocked()
-    report(dict.fromkeys(problems))
+        named(params, params.cohort.classes or sorted(set(cohort.labels.label)), own)
+    problems[:] = dict.fromkeys([*problems, *own])
+    return Scan(code, facts, found, cohort, wanted, [note for note in dict.fromkeys(own) if not note.blocks])
 
-    draft = layout.SCAN.with_name(".scan.draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    for folder in (layout.CODE, layout.SURVEY, layout.SOURCES):
-        (draft / folder.name).mkdir(parents=True)
-    for name, value in code.items():
-        (draft / layout.CODE.name / name).write_text(value)
-    found.save(draft / layout.SURVEY.name)
-    (draft / layout.SURVEY.name / LISTED).write_text(json.dumps(listed))
-    for name, views in wanted.sets.items():
-        sources = needs.with_views(cohort.sources(), views, params.tile.size_px)
-        sources.to_parquet(draft / layout.SOURCES.name / f"{name}.parquet", index=False)
-    cohort.pool().to_parquet(draft / layout.POOL.name, index=False)
-    marks = needs.with_views(cohort.labels, wanted.labelled, params.tile.size_px)
-    marks.assign(size_um=cohort.size_um).to_parquet(draft / layout.MARKS.name, index=False)
-    cohort.groups.to_parquet(draft / layout.GROUPS.name, index=False)
+
+def write(study: Study, found: Scan, folder: Path) -> None:
+    """What the other stages depend on, under the names that it has in layout.SCAN."""
+    cohort, size_px = found.cohort, study.params.tile.size_px
+    for part in (layout.CODE, layout.SURVEY, layout.SOURCES):
+        (folder / part.name).mkdir(parents=True)
+    for name, value in found.code.items():
+        (folder / layout.CODE.name / name).write_text(value)
+    found.survey.save(folder / layout.SURVEY.name)
+    (folder / layout.SURVEY.name / LISTED).write_text(json.dumps(_listed(study)))
+    tables = {
+        layout.SOURCES / f"{name}.parquet": needs.with_views(cohort.sources(), views, size_px)
+        for name, views in found.needs.sets.items()
+    }
+    tables[layout.POOL], tables[layout.GROUPS] = cohort.pool(), cohort.groups
+    tables[layout.MARKS] = needs.with_views(cohort.labels, found.needs.labelled, size_px).assign(
+        size_um=cohort.size_um
+    )
+    slides = cohort.files[cohort.files.is_slide].drop_duplicates("source")
+    tables[layout.SLIDES] = slides[["source", "is_slide", "path", "mpp", "mask", "width", "height"]]
+    for path, table in tables.items():
+        table.to_parquet(folder / path.relative_to(layout.SCAN), index=False)
     counts = {"patients": ("patient", "nunique"), "slides": ("is_slide", "sum"), "files": ("path", "size")}
     overview = cohort.files.groupby(["role", "site"]).agg(**counts, synthetic=("synthetic", "any"))
-    write_csv(overview.reset_index(), draft / layout.COHORT.name)
-    patients = cohort.files[["patient", "role"]].drop_duplicates()
-    write_csv(patients, draft / "patients.csv")
-    shutil.rmtree(layout.SCAN, ignore_errors=True)
-    draft.rename(layout.SCAN)
+    write_csv(overview.reset_index(), folder / layout.COHORT.name)
+    write_csv(cohort.files[["patient", "role"]].drop_duplicates(), folder / "patients.csv")
+    (folder / layout.NOTES.name).write_text("".join(f"{note}\n" for note in found.notes), encoding="utf-8")
 
-    slides = cohort.files.is_slide.sum()
-    roles = ", ".join(f"{count} {role}" for role, count in patients.role.value_counts().items())
-    console.print(
+
+def describe(cohort: Cohort) -> str:
+    slides, patients = cohort.files.is_slide.sum(), cohort.files.drop_duplicates("patient").role
+    roles = ", ".join(f"{count} {role}" for role, count in patients.value_counts().items())
+    return (
         f"{slides} slides, {len(cohort.files) - slides} tile images and {len(cohort.labels)} labels, "
         f"of {len(patients)} patients ({roles})."
     )
 
 
-def _remembered(listed: dict[str, str | None]) -> Remembered:
+def _pinned(study: Study, cohort: Cohort, problems: Problems) -> Cohort:
+    if not (file := study.resolve(layout.PINNED)).exists():
+        return cohort
+    pinned, present = frozenset(file.read_text().split()), set(cohort.sources().source)
+    if not pinned & present:
+        problems.block(layout.PINNED, "pins no file of this cohort", "Run `histotailor pin` again.")
+        return cohort
+    if gone := len(pinned - present):
+        problems.note(layout.PINNED, f"{gone} pinned files are gone, which may retrain the encoders")
+    if new := len(present - pinned):
+        problems.note(
+            layout.PINNED, f"{new} newer files are left out of pretraining", "`histotailor pin` adds them."
+        )
+    return replace(cohort, pinned=pinned)
+
+
+def _listed(study: Study) -> dict[str, str | None]:
+    cohort = study.params.cohort
+    return {"slides": cohort.slides, "labels": cohort.labels, "code": fingerprint("histotailor.cohort.files")}
+
+
+def _remembered(study: Study) -> Remembered:
     if not (layout.SURVEY / LISTED).exists():
         return Remembered()
     then, last = json.loads((layout.SURVEY / LISTED).read_text()), Survey.load(layout.SURVEY)
-    return Remembered(**{key: last for key, value in listed.items() if then[key] == value})
+    same = [then[key] == value for key, value in _listed(study).items()]
+    return Remembered(last if same[0] else None, last if same[1] else None, last.facts if same[2] else None)
 
 
 def _draw_phantom(study: Study) -> None:

@@ -47,7 +47,12 @@ def views_of(row: Any) -> list[View]:
 
 
 def build_shards(
-    study: Study, store: Store, rows: pd.DataFrame, settings: object, build: Callable[..., None]
+    study: Study,
+    store: Store,
+    rows: pd.DataFrame,
+    settings: object,
+    build: Callable[..., None],
+    noun: str = "shards",
 ) -> dict[str, Path]:
     """A store entry for each slide, and for each bucket of tile images, by its shard's name.
 
@@ -61,20 +66,21 @@ def build_shards(
 
     if missing:
         facts, where = pd.read_parquet(layout.SURVEY / "facts.parquet"), places(study)
-        files = {
-            file.source: where.locate(file.location, file.is_slide).absolute() for file in facts.itertuples()
-        }
+        folders = {is_slide: where.locate("", is_slide).absolute() for is_slide in (False, True)}
+        files = {file.source: folders[file.is_slide] / file.location for file in facts.itertuples()}
         processes = min(study.workers, len(missing))
 
         def job(name: str) -> object:
             group = groups[name]
-            located = group.assign(file=group.source.map(files), ihc_file=group.ihc_source.map(files))
+            located = group.assign(
+                file=list(map(files.get, group.source)), ihc_file=list(map(files.get, group.ihc_source))
+            )
             threads = study.workers // processes
             return delayed(store.resumable)(keys[name], lambda folder: build(folder, located, threads))
 
-        done = Parallel(processes, return_as="generator_unordered")(map(job, missing))
+        done = Parallel(processes, return_as="generator_unordered", max_nbytes=None)(map(job, missing))
         list(track(done, "Cutting tiles", len(missing)))
     console.print(
-        f"Cut {len(missing)} of {len(groups)} shards ({len(groups) - len(missing)} were in the store)."
+        f"Cut {len(missing)} of {len(groups)} {noun} ({len(groups) - len(missing)} were in the store)."
     )
     return {name: store.entry(key) for name, key in keys.items()}

@@ -23,13 +23,14 @@ class Study:
     part: slice | None = None  # if set, the stage only fills the store, with this share of its shards
 
     @classmethod
-    def open(cls, device: str | None = None, part: slice | None = None) -> Self:
+    def open(cls, device: str | None = None, part: slice | None = None, values: object = None) -> Self:
+        """`values` stand in for those of params.yaml."""
         # In a temporary experiment DVC_ROOT is the main repository, which has the untracked files.
         root = Path(os.environ.get("DVC_ROOT", "."))
         local = read_yaml(root / "local.yaml") if (root / "local.yaml").exists() else {}
         machine = Local.parse(local, "local.yaml")
         machine = machine.model_copy(update={"device": device or machine.device})
-        study = cls(Params.parse(read_yaml(Path(PARAMS)), PARAMS), machine, root, part)
+        study = cls(Params.parse(values or read_yaml(Path(PARAMS)), PARAMS), machine, root, part)
         sys.path += [str(Path.cwd()), str(root.absolute())]  # for a _target_ in the study's own folder
         if study.local.weights:
             os.environ.update(HF_HUB_CACHE=str(study.resolve(study.local.weights)), HF_HUB_OFFLINE="1")

@@ -11,7 +11,7 @@ from histotailor.models.encoder import Encoder
 from histotailor.pretext.base import Context, Pretext
 from histotailor.problems import Problems, refusal
 from histotailor.settings import Settings
-from histotailor.stages.methods import located, resolve
+from histotailor.stages.methods import MethodFacts, located, resolve
 from histotailor.stages.study import Study
 
 
@@ -35,20 +35,20 @@ def task_of(params: Params, name: str) -> tuple[type[Pretext], Settings]:
     return task, task.Options.parse(options, PARAMS, "methods", name, "task")
 
 
-def check(study: Study) -> dict[str, tuple[str, bool]]:
-    """Refuses a method that cannot be built. Returns each task's set of tiles, and whether it needs IHC."""
-    problems = Problems()
-    needs: dict[str, tuple[str, bool]] = {}
+def check(study: Study) -> dict[str, MethodFacts]:
+    """Refuses a method that cannot be built."""
+    problems, facts = Problems(), {}
     for name, method in study.params.methods.items():
         with problems.gathering():
-            if method.task:
-                kind, _ = task_of(study.params, name)
-                needs[name] = kind.tiles, kind.needs_ihc
+            kind = task_of(study.params, name)[0] if method.task else None
             settings = context(study, name).encoder
             # No weights are fetched or read. A folder of transformers' holds its architecture too.
             source = settings.checkpoint if settings.library == "transformers" else None
             blank = {"name": source or settings.name, "pretrained": False, "checkpoint": None}
             with torch.device("meta"):
-                Encoder(settings.model_copy(update=blank))
+                weights = sum(map(torch.numel, Encoder(settings.model_copy(update=blank)).parameters()))
+            facts[name] = (
+                MethodFacts(kind.tiles, kind.needs_ihc, weights) if kind else MethodFacts("", False, weights)
+            )
     problems.stop_if_blocked()
-    return needs
+    return facts

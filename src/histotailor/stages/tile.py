@@ -1,6 +1,6 @@
 """Cuts every source into one set of unlabelled tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,18 +67,21 @@ def run(study: Study, name: str) -> None:
 def _cut(
     tile: TileSettings, settings: SetSettings, seed: int, folder: Path, sources: pd.DataFrame, threads: int
 ) -> None:
-    rows: list[Row] = []
-    for source in sources.itertuples():
-        if source.is_slide:
-            with open_section(source) as section:
-                tissue, rng = Tissue.of(section.he), seeded(seed, source.source)
-                corners, side, cut_one = _plan(section, tissue, tile, settings, views_of(source), rng)
-                tissue.thumbnail(corners, side).save(folder / THUMBNAIL, quality=85)
-                cut = Parallel(threads, backend="threading")(map(delayed(cut_one), corners))
-        else:
-            cut = [_of_image(source, tile, settings)]
-        rows += [{**row, "source": source.source} for place in cut for row in place]
-    shard.write_tiles(folder / SHARD, rows, shard.UNLABELLED)
+    def rows(source: Any) -> Iterator[Row]:
+        if not source.is_slide:
+            yield from _of_image(source, tile, settings)
+            return
+        with open_section(source) as section:
+            tissue, rng = Tissue.of(section.he, source.mask), seeded(seed, source.source)
+            corners, side, cut_one = _plan(section, tissue, tile, settings, views_of(source), rng)
+            tissue.thumbnail(corners, side).save(folder / THUMBNAIL, quality=85)
+            for place in Parallel(threads, "threading", return_as="generator")(
+                map(delayed(cut_one), corners)
+            ):
+                yield from place
+
+    every = (row | {"source": source.source} for source in sources.itertuples() for row in rows(source))
+    shard.write_tiles(folder / SHARD, every, shard.UNLABELLED)
 
 
 def _plan(
@@ -88,16 +91,16 @@ def _plan(
     settings: SetSettings,
     views: list[View],
     rng: np.random.Generator,
-) -> tuple[np.ndarray, float, Callable[[np.ndarray], list[Row]]]:
+) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], list[Row]]]:
     """The corners [N, 2] and the side of the squares to cut, and what cuts one."""
     slide, glass = section.he, tissue.glass
     match settings:
         case RegionSettings():
-            side = tile.size_um * settings.cells / slide.mpp
+            side = slide.side(tile.size_um * settings.cells)
             corners = regions.choose(tissue, side, settings, rng)
             return corners, side, lambda at: regions.of_slide(slide, at, glass, tile, settings)
         case ZoomSettings():
-            side = settings.fields_um[0] / slide.mpp
+            side = slide.side(settings.fields_um[0])
             corners = zooms.choose(slide, tissue, settings, rng) - side / 2
             return (
                 corners,
@@ -105,13 +108,13 @@ def _plan(
                 lambda at: zooms.of_slide(slide, at + side / 2, glass, tile.size_px, settings),
             )
         case PatchSettings():
-            side = tile.size_um / slide.mpp
+            side = slide.side(tile.size_um)
 
             def cut_one(at: np.ndarray) -> list[Row]:
                 images = {view: section.read(at[0], at[1], tile.size_um, view) for view in views}
                 return patches.rows(images, at[0], at[1], glass, settings)
 
-            return patches.choose(slide, tissue, side, settings.per_slide, rng), side, cut_one
+            return patches.choose(slide, tissue, tile.size_um, settings.per_slide, rng), side, cut_one
 
 
 def _of_image(source: Any, tile: TileSettings, settings: SetSettings) -> list[Row]:

@@ -1,5 +1,7 @@
 """The shard: one Arrow IPC file, a row per image, that opens by memory map. See docs/formats.md."""
 
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from histotailor.tiles.view import View
 
 VERSION = 1
 VERSION_KEY = b"histotailor.shard"
+ROWS_AT_ONCE = 512
 REGION_VIEW = -1  # the `cell` of a region's low-magnification view
 STAIN_COLUMNS = ["h_red", "e_red", "h_green", "e_green", "h_blue", "e_blue"]  # a [3, 2] matrix, row by row
 
@@ -44,20 +47,23 @@ def decode(data: bytes) -> np.ndarray:
     return simplejpeg.decode_jpeg(data) if data.startswith(b"\xff\xd8") else imagecodecs.png_decode(data)
 
 
-def write_tiles(path: Path, rows: list[Row], schema: pa.Schema) -> None:
-    rows = [{**row, "digest": xxhash.xxh3_64_hexdigest(row["image"])} for row in rows]
-    _write(path, pa.Table.from_pylist(rows, schema))
+def write_tiles(path: Path, rows: Iterable[Row], schema: pa.Schema) -> None:
+    """Takes the rows a few at a time, so that a large slide's are never all in memory."""
+    hashed = ({**row, "digest": xxhash.xxh3_64_hexdigest(row["image"])} for row in rows)
+    chunks = iter(lambda: list(islice(hashed, ROWS_AT_ONCE)), [])
+    _write(path, schema, (pa.Table.from_pylist(chunk, schema) for chunk in chunks))
 
 
 def write_stains(path: Path, stains: np.ndarray) -> None:
     """Writes vectors [N, 3, 2], one for each row of the tile shard of the same name."""
-    _write(path, pa.table(dict(zip(STAIN_COLUMNS, stains.reshape(-1, 6).T, strict=True))))
+    table = pa.table(dict(zip(STAIN_COLUMNS, stains.reshape(-1, 6).T, strict=True)))
+    _write(path, table.schema, [table])
 
 
-def _write(path: Path, table: pa.Table) -> None:
-    table = table.replace_schema_metadata({VERSION_KEY: str(VERSION)})
-    with pa.ipc.new_file(path, table.schema) as writer:
-        writer.write_table(table)
+def _write(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with pa.ipc.new_file(path, schema.with_metadata({VERSION_KEY: str(VERSION)})) as writer:
+        for table in tables:
+            writer.write_table(table)
 
 
 def read(path: Path) -> pa.Table:

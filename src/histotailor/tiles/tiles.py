@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from histotailor.tiles import shard
 from histotailor.tiles.view import View
@@ -29,14 +30,15 @@ class Tiles:
         """Opens shards, with their stain vectors from the files of the same names in the folder `stains`."""
         parts = []
         for number, file in enumerate(files):
-            table = shard.read(file)
             # Taking the rows copies them, so that the index keeps no shard mapped.
-            rows = np.arange(len(table))
-            part = table.drop_columns("image").take(rows).to_pandas().assign(shard=number, row=rows)
+            table = shard.read(file).drop_columns("image")
+            rows = np.arange(len(table), dtype=np.int32)
+            table = table.take(rows).append_column("shard", [rows * 0 + number]).append_column("row", [rows])
             if stains:
-                part = part.join(shard.read(stains / file.name).take(rows).to_pandas())
-            parts.append(part)
-        return cls(files, pd.concat(parts))
+                vectors = shard.read(stains / file.name).take(rows)
+                table = pa.table(table.columns + vectors.columns, table.column_names + vectors.column_names)
+            parts.append(table)
+        return cls(files, pa.concat_tables(parts).combine_chunks().to_pandas())
 
     def __len__(self) -> int:
         return len(self.index)

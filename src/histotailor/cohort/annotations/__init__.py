@@ -1,0 +1,1 @@
+"""Annotation files, a module for each format."""

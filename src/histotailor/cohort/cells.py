@@ -1,0 +1,114 @@
+"""A table file's cells, as text. The header is found under any title, and in any sheet."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+from histotailor.cohort.names import plain
+from histotailor.problems import refusal
+
+SEPARATORS = ",;\t|"
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+LINES_ABOVE_HEADER = 50
+MOST_ROWS, MOST_BYTES, MOST_CELLS = 2_000_000, 500_000_000, 50_000_000
+SAVE_AS = "Save the table as CSV UTF-8, or as an Excel workbook."
+
+Row = tuple[int, list[str]]  # its line, and its cells
+
+
+def read_cells(path: Path, required: tuple[str, ...]) -> list[Row]:
+    """The header, which has the `required` names, and the rows below it."""
+    try:
+        _require(path, path.stat().st_size <= MOST_BYTES)
+        tables = _sheets(path, required) if path.suffix.lower() in WORKBOOKS else _separated(path, required)
+    except UnicodeDecodeError:
+        raise refusal(path, "is not UTF-8 text", SAVE_AS) from None
+    except (OSError, csv.Error, zipfile.BadZipFile) as error:
+        raise refusal(path, f"cannot be read ({error})", SAVE_AS) from None
+    if not tables:
+        raise refusal(
+            path, f"has no header row with {' and '.join(map(repr, required))}", "Name the columns."
+        )
+    if len(tables) > 1:
+        raise refusal(path, f"has such a table in the sheets {' and '.join(map(repr, tables))}", "Keep one.")
+    return next(iter(tables.values()))
+
+
+def _require(path: Path, is_within: bool) -> None:
+    if not is_within:
+        cause = f"is over the limit of {MOST_ROWS:,} rows, {MOST_CELLS:,} cells or {MOST_BYTES // 10**6} MB"
+        raise refusal(path, cause, "Remove what the study does not need.")
+
+
+def _headers(rows: Iterable[list[str]], required: tuple[str, ...]) -> list[tuple[int, int]]:
+    """Each candidate's width, and minus the number of rows above it, so that the best is the greatest."""
+    top = enumerate(islice(rows, LINES_ABOVE_HEADER))
+    return [
+        (sum(map(bool, cells)), -above) for above, cells in top if set(required) <= set(map(plain, cells))
+    ]
+
+
+def _separated(path: Path, required: tuple[str, ...]) -> dict[str, list[Row]]:
+    text = path.read_text(encoding="utf-8-sig")
+    _require(path, text.count("\n") <= MOST_ROWS and max(map(text.count, SEPARATORS)) <= MOST_CELLS)
+    top = "".join(islice(io.StringIO(text), LINES_ABOVE_HEADER))
+    found = [
+        (header, -number)
+        for number, separator in enumerate(SEPARATORS)
+        for header in _headers(
+            csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True), required
+        )
+    ]
+    if not found:
+        return {}
+    (_, above), number = max(found)
+    reader = csv.reader(io.StringIO(text), delimiter=SEPARATORS[-number], skipinitialspace=True)
+    return {
+        "": [(reader.line_num, [cell.strip() for cell in cells]) for cells in islice(reader, -above, None)]
+    }
+
+
+def _sheets(path: Path, required: tuple[str, ...]) -> dict[str, list[Row]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    if path.suffix.lower() != ".xls":
+        _require_small(path)
+    tables = {}
+    try:
+        book = CalamineWorkbook.from_path(path)
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
+            rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+            # A cell that is merged over several rows holds for each of them.
+            for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column : column + 1] = rows[top][column : column + 1]
+            if found := _headers(rows, required):
+                tables[name] = list(enumerate(rows, 1))[-max(found)[1] :]
+    except CalamineError as error:
+        raise refusal(path, f"cannot be read as a workbook ({error})", SAVE_AS) from None
+    return tables
+
+
+def _require_small(path: Path) -> None:
+    """A sheet is loaded as a full rectangle, so one stray cell far away could take all memory."""
+    with zipfile.ZipFile(path) as book:
+        _require(path, sum(part.file_size for part in book.infolist()) <= MOST_BYTES)
+        for name in (name for name in book.namelist() if "worksheets/" in name):
+            width = height = 0
+            for cell in re.finditer(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', book.read(name)):
+                letters, row = cell.groups()
+                width, height = (
+                    max(width, 26 ** (len(letters) - 1) * (letters[0] - 64)),
+                    max(height, int(row)),
+                )
+            _require(path, width * height <= MOST_CELLS)
+
+
+def _text(cell: object) -> str:
+    """Excel holds every number as a float, and shows 7.0 as 7."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()

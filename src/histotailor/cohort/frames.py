@@ -1,0 +1,82 @@
+"""Puts outlines in a slide's level-0 pixels, and catches those in the wrong frame or at the wrong scale."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from histotailor.cohort.annotations.shapes import BOUNDS, SLIDE
+from histotailor.problems import refusal
+from histotailor.slides.tissue import Tissue
+
+SAMPLES = 40
+SCALES = (2, 4, 8, 16, 32, 64, 1 / 2, 1 / 4)
+OVERHANG = 0.1  # of the slide's size
+TRUST = "If they are right, say so with a frame column in the slide table."
+
+
+def placed(outline: shapely.Geometry, frame: str, slide: Any, where: str) -> shapely.Geometry:
+    """`slide` is a row of facts. A mask covers the whole slide, or else its bounds."""
+    origin, size = np.array([slide.origin_x, slide.origin_y]), np.array([slide.width, slide.height])
+    scale, shift = np.ones(2), origin * (frame == BOUNDS)
+    if frame not in (BOUNDS, SLIDE):
+        scale, shift = mask_scale(np.array(frame.split("x"), int), slide, where)
+    outline = shapely.transform(outline, lambda points: points * scale + shift)
+    left, top, right, bottom = outline.bounds
+    low, high = origin - OVERHANG * size, np.array([slide.end_x, slide.end_y]) + OVERHANG * size
+    if (np.array([left, top]) < low).any() or (np.array([right, bottom]) > high).any():
+        cause = f"has a label outside {slide.path}, which is {slide.width} × {slide.height} px"
+        fix = "Export it in that slide's level-0 pixels."
+        raise refusal(
+            where,
+            cause,
+            fix + " If QuPath ran with --no-crop, set cohort.frame to slide." * bool(origin.any()),
+        )
+    return outline
+
+
+def mask_scale(size: np.ndarray, slide: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
+    origin = np.array([slide.origin_x, slide.origin_y])
+    boxes = [
+        (np.array([slide.width, slide.height]), origin * 0),
+        (np.array([slide.end_x, slide.end_y]) - origin, origin),
+    ]
+    for extent, start in boxes:
+        if abs(size[0] * extent[1] / extent[0] - size[1]) <= 2 + 0.005 * size[1]:
+            return extent / size, start
+    cause = f"is {size[0]} × {size[1]} px, and {slide.path} is {slide.width} × {slide.height}"
+    raise refusal(where, cause, "Save the mask of the whole slide.")
+
+
+def points_in(outlines: np.ndarray) -> np.ndarray:
+    """Points [N, 2] spread over each of the largest outlines."""
+    parts = shapely.get_parts(outlines)
+    parts = parts[np.argsort(-shapely.area(parts), kind="stable")[:200]]
+    found = [shapely.get_coordinates(shapely.point_on_surface(parts))]
+    for part in parts[shapely.area(parts) > 0]:
+        points = np.random.default_rng(0).uniform(part.bounds[:2], part.bounds[2:], (SAMPLES * 10, 2))
+        found.append(points[shapely.contains_xy(part, points)][: SAMPLES * 5])
+    return np.concatenate(found)
+
+
+def misfit(
+    tissue: Tissue, outlines: np.ndarray, origin: np.ndarray, frame: str, is_declared: bool
+) -> tuple[str, str] | None:
+    """The cause and the fix, if placed outlines would lie better on the tissue in another way."""
+    points, start = points_in(outlines), origin * (frame == BOUNDS)
+    own = tissue.covers(points).mean()
+    if origin.any() and frame in (BOUNDS, SLIDE):
+        other = tissue.covers(points + (-origin if frame == BOUNDS else origin)).mean()
+        fix = "Set cohort.frame to bounds for QuPath's usual export, or to slide after --no-crop."
+        if other > own + 0.1:
+            cause = f"{own:.0%} of its annotations lie on tissue, and {other:.0%} would in the other frame"
+            return cause, f"{fix} {TRUST}"
+        if not is_declared and other > own - 0.05:
+            return "has bounds, and the tissue does not show which corner its annotations count from", fix
+    for scale in SCALES if own < 0.5 else ():
+        if (other := tissue.covers((points - start) * scale + start).mean()) > 0.9:
+            cause = (
+                f"{own:.0%} of its annotations lie on tissue, and {other:.0%} would at {scale:g}× the scale"
+            )
+            return cause, f"Export them at full resolution. {TRUST}"
+    return None

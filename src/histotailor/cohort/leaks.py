@@ -1,0 +1,77 @@
+"""Ways in which a score could come from something other than the tissue."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from histotailor.problems import Problems
+
+BARCODE = re.compile(r"(TCGA-([0-9A-Z]{2})-[0-9A-Z]{4})(?![0-9A-Z])", re.I)
+SIGNATURE_PX = 32
+ALIKE = 0.95
+MOST_VALUES = 50
+
+
+def barcodes(paths: pd.Series) -> pd.DataFrame:
+    """The `patient` and `site` in TCGA's file names, or empty text."""
+    found = paths.str.upper().str.extract(BARCODE).fillna("")
+    return found.set_axis(["patient", "site"], axis=1).astype("str")
+
+
+def signature(image: np.ndarray) -> bytes:
+    """Of uint8 [SIGNATURE_PX, SIGNATURE_PX, 3]: what survives saving it again, or at another size."""
+    return image[..., 1].tobytes()
+
+
+def lookalikes(signatures: pd.Series) -> list[tuple[int, int]]:
+    """Pairs of positions whose pictures have the same detail. A blank picture is like no other."""
+    images = np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_PX, SIGNATURE_PX)
+
+    def detail(rows: np.ndarray) -> np.ndarray:
+        chosen = images[rows].astype(np.float32)
+        fine = (chosen - scipy.ndimage.uniform_filter(chosen, (1, 5, 5))).reshape(len(rows), -1)
+        # Detail in a few pixels alone is an edge or a speck, which many pictures share.
+        rich = (np.abs(fine) > 3).sum(1, keepdims=True) > 60
+        return fine / np.linalg.norm(fine, axis=1, keepdims=True).clip(1) * rich
+
+    # Near pictures stay near in a few random directions, where a tree finds them without trying all pairs.
+    directions = np.random.default_rng(0).normal(size=(SIGNATURE_PX**2, 12))
+    batches = np.array_split(np.arange(len(images)), len(images) // 4096 + 1)
+    points = np.concatenate([detail(rows) @ directions for rows in batches])
+    usable = np.flatnonzero(points.any(1))
+    _, near = scipy.spatial.KDTree(points[usable]).query(points[usable], 4, distance_upper_bound=1.5)
+    pairs = {
+        (usable[own], usable[other])
+        for own, row in enumerate(near)
+        for other in row
+        if own < other < len(usable)
+    }
+    return [(a, b) for a, b in sorted(pairs) if np.prod(detail(np.array([a, b])), 0).sum() > ALIKE]
+
+
+def copies(files: pd.DataFrame) -> list[tuple[int, int, str]]:
+    """The positions of a file and of a later one with the same bytes or the same picture, and which it is."""
+    first = (
+        files.reset_index(drop=True).reset_index().groupby("source")["index"].transform("first").to_numpy()
+    )
+    distinct = np.flatnonzero(first == np.arange(len(files)))
+    same = [(first[row], row, "file") for row in np.flatnonzero(first != np.arange(len(files)))]
+    return same + [
+        (distinct[a], distinct[b], "picture") for a, b in lookalikes(files.signature.iloc[distinct])
+    ]
+
+
+def note_confounds(labels: pd.DataFrame, column: str, name: str, problems: Problems) -> None:
+    """Says so if a column tells the class. A patient counts once for each class, since tiles are alike."""
+    rows = labels.loc[labels[column] != "", ["patient", "label", column]].drop_duplicates()
+    if not 1 < rows[column].nunique() <= MOST_VALUES or rows.label.nunique() < 2:
+        return
+    counts = pd.crosstab(rows[column], rows.label)
+    expected = np.outer(counts.sum(axis=1), counts.sum()) / len(rows)
+    statistic, shape = ((counts.to_numpy() - expected) ** 2 / expected).sum(), np.subtract(counts.shape, 1)
+    strength = np.sqrt(statistic / len(rows) / shape.min())
+    if strength > 0.35 and scipy.special.chdtrc(shape.prod(), statistic) < 0.01:
+        cause = f"the {name} predicts the label (Cramér's V {strength:.2f}), so a model can score by its look"
+        problems.note("cohort.labels", cause, f"Compare with `colour`, and read the scores for each {name}.")

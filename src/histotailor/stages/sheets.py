@@ -1,0 +1,105 @@
+"""Draws every slide's mask and annotations on contact sheets, the suspicious ones first."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+from PIL import Image
+
+from histotailor.cohort.frames import points_in
+from histotailor.problems import Problem
+from histotailor.report import sheets
+from histotailor.slides.quality import blurred_share
+from histotailor.slides.tissue import Tissue, covered
+from histotailor.stages import layout
+from histotailor.stages.export import write_csv
+from histotailor.stages.sources import build_shards, open_section
+from histotailor.stages.study import Study
+from histotailor.store import link
+from histotailor.terminal import report
+
+PICTURE, MASK, QUALITY, SHEET = "picture.jpg", "mask.png", "quality.json", "sheet.jpg"
+COLUMNS = ["path", "sheet", "doubts", "tissue_mm2", "ink_mm2", "blurred", "on_tissue"]
+
+
+def run(study: Study) -> None:
+    slides, marks, store = (
+        pd.read_parquet(layout.SLIDES),
+        pd.read_parquet(layout.MARKS),
+        study.store("sheets"),
+    )
+    if slides.empty:
+        write_csv(pd.DataFrame(columns=COLUMNS), layout.SHEETS / "slides.csv")
+        return
+    rows = slides.drop(columns="path").assign(ihc_source="", ihc_mpp=np.nan)
+    entries = build_shards(study, store, rows, None, _look, "thumbnails")
+    outlines: dict[str, list[tuple[str, bytes]]] = {source: [] for source in slides.source}
+    for mark in marks[marks.outline != b""].itertuples():
+        outlines[mark.source].append((mark.label, mark.outline))
+
+    table = pd.DataFrame(
+        [
+            _quality(entries[slide.source], outlines[slide.source], (slide.width, slide.height))
+            for slide in slides.itertuples()
+        ]
+    ).join(slides)
+    table = table.assign(count=table.doubts.map(len), doubts=table.doubts.map(", ".join).astype("str"))
+    table = table.sort_values(["count", "path"], ascending=[False, True], ignore_index=True)
+    table["sheet"] = table.index // (sheets.COLUMNS * sheets.ROWS) + 1
+    classes = sorted(set(marks.label))
+    for number, rows in table.groupby("sheet"):
+        cards = [
+            sheets.Card(
+                row.path,
+                row.doubts,
+                entries[row.source] / PICTURE,
+                outlines[row.source],
+                (row.width, row.height),
+            )
+            for row in rows.itertuples()
+        ]
+        link(
+            store.resumable((cards, classes), partial(_draw, cards, classes)) / SHEET,
+            layout.SHEETS / f"sheet-{number:03}.jpg",
+        )
+    write_csv(table[COLUMNS].round(3), layout.SHEETS / "slides.csv")
+    doubted = table[table.doubts != ""].itertuples()
+    report(
+        Problem(row.path, row.doubts, f"See {layout.SHEETS}/sheet-{row.sheet:03}.jpg.", False)
+        for row in doubted
+    )
+
+
+def _look(folder: Path, rows: pd.DataFrame, threads: int) -> None:
+    (row,) = rows.itertuples()
+    with open_section(row) as section:
+        tissue = Tissue.of(section.he, row.mask)
+        pixel_mm2 = np.prod(tissue.scale / section.he.side(1000))
+        ink = tissue.ink & (tissue.overview.max(2) > 12)  # the darkest is a scanner's fill
+        quality = {"tissue_mm2": tissue.mask.sum() * pixel_mm2, "ink_mm2": ink.sum() * pixel_mm2}
+        quality["blurred"] = blurred_share(section.he, tissue)
+    tissue.thumbnail(np.zeros((0, 2)), 0, sheets.PICTURE_PX).save(folder / PICTURE, quality=88)
+    Image.fromarray(tissue.mask).save(folder / MASK)
+    (folder / QUALITY).write_text(json.dumps(quality))
+
+
+def _quality(entry: Path, outlines: list[tuple[str, bytes]], size: tuple[int, int]) -> dict[str, object]:
+    own = json.loads((entry / QUALITY).read_bytes()) | {"on_tissue": np.nan}
+    if outlines:
+        mask = np.array(Image.open(entry / MASK))
+        points = points_in(shapely.from_wkb([outline for _, outline in outlines]))
+        own["on_tissue"] = covered(mask, points / size * mask.shape[::-1]).mean()
+    doubts = {
+        "no tissue was found": own["tissue_mm2"] < 0.05,
+        f"{own['blurred']:.0%} is blurred": own["blurred"] >= 0.25,
+        "pen marks": own["ink_mm2"] > max(0.2, 0.02 * own["tissue_mm2"]),
+        "annotations lie off the tissue": own["on_tissue"] < 0.6,
+    }
+    return own | {"doubts": [doubt for doubt, holds in doubts.items() if holds]}
+
+
+def _draw(cards: list[sheets.Card], classes: list[str], folder: Path) -> None:
+    sheets.sheet(cards, classes).save(folder / SHEET, quality=88)
