@@ -68,7 +68,7 @@ stages:
   evaluate:
     cmd: histotailor stage evaluate
     deps: [data/finetune, data/pretrain, data/labelled, data/scan/groups.parquet, data/scan/code/evaluate]
-    params: [methods, encoder, ensemble, headline]
+    params: [seed, methods, encoder, ensemble, headline]
     outs:
       - data/results/scores.csv
       - data/results/predictions.parquet
@@ -76,6 +76,17 @@ stages:
       - data/results/statistics
       - data/results/plots
       - data/models
+
+  predict:
+    cmd: histotailor stage predict
+    deps:
+      - data/models
+      - data/results/splits.csv
+      - data/labelled
+      - data/scan/maps.parquet
+      - data/scan/labels.parquet
+      - data/scan/code/predict
+    outs: [data/maps]
 
   report:
     cmd: histotailor stage report
@@ -87,6 +98,7 @@ stages:
       - data/labelled
       - data/stains
       - data/pretrain
+      - data/maps
       - data/scan/cohort.csv
       - data/scan/notes.txt
       - data/sheets/slides.csv

@@ -8,6 +8,10 @@ cohort:
   classes: null                    # null: those found
   mpp: null                        # µm per pixel of files that state none
   external_sites: []               # kept for an external test
+  aliases: {}                      # other names of classes; null sets a class aside
+  mask_values: {}                  # the class of each value of a label mask
+  frame: null                      # what GeoJSON counts from: bounds or slide
+  allow_enlarging: false
 
 phantom:                           # the built-in synthetic cohort, drawn if cohort.slides is in data/phantom
   organ: lung                      # or prostate
@@ -59,6 +63,7 @@ encoder:                           # for the methods that name none
   size_px: null
   mpp: null
   stain: he
+  licence: null
 
 pretrain:
   optimizer: adamw

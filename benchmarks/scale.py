@@ -4,7 +4,6 @@ The parts are slides, tiles, labels and giant. Each command runs as DVC would ru
 memory is the most that its process held.
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -27,16 +26,22 @@ from histotailor.phantom.staining import transmitted
 from histotailor.stain.vahadane import REFERENCE
 from histotailor.tiles import shard
 
+WRAPPER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
+
 
 def measure(study, title, *commands):
     for command in commands:
         start = time.perf_counter()
-        arguments = [sys.executable, "-m", "histotailor", *command.split()]
-        process = subprocess.Popen(arguments, cwd=study, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, command
-        took = f"{time.perf_counter() - start:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)"
-        print(f"{title}: {command}: {took}, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
+        # By way of a small process, since a child starts with its parent's record of memory.
+        arguments = [sys.executable, "-c", WRAPPER, sys.executable, "-m", "histotailor", *command.split()]
+        cpu, memory = map(float, subprocess.check_output(arguments, cwd=study).split())
+        took = f"{time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU)"
+        print(f"{title}: {command}: {took}, {memory / 1024:.0f} MB", flush=True)
 
 
 def study_in(folder, *overrides):

@@ -90,3 +90,4 @@ label: *gpu
 colour: *gpu
 pretrain: *gpu
 finetune: *gpu
+predict: *gpu

@@ -63,8 +63,20 @@ def make_study(folder, *overrides):
     return folder
 
 
-STAGES = ("scan", "sheets", "label", "tile", "stain", "pretrain", "finetune", "evaluate", "report", "summary")
-OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results"}
+STAGES = (
+    "scan",
+    "sheets",
+    "label",
+    "tile",
+    "stain",
+    "pretrain",
+    "finetune",
+    "evaluate",
+    "predict",
+    "report",
+    "summary",
+)
+OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results", "predict": "maps"}
 
 
 def run(*stages):

@@ -12,6 +12,7 @@ import typer
 
 from histotailor.cluster import commands as cluster
 from histotailor.problems import InputError
+from histotailor.use import commands as use
 
 app = typer.Typer(
     help="Learn from pathology slides with few labels.",
@@ -19,6 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(use.app)
 app.add_typer(cluster.app, name="cluster")
 
 
@@ -42,6 +44,19 @@ def check(
     from histotailor.check import check
 
     raise typer.Exit(not check(overrides or []))
+
+
+@app.command()
+def suggest(
+    count: Annotated[int, typer.Option(min=1, max=1000, help="How many tiles.")] = 40,
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")] = Path("suggestions"),
+    method: Annotated[str | None, typer.Option(help="Whose features to use. By default, the best's.")] = None,
+) -> None:
+    """Pick the tiles that are most worth labelling next."""
+    from histotailor.stages.study import Study
+    from histotailor.suggest import suggest
+
+    suggest(Study.open(), count, out, method)
 
 
 @app.command()
@@ -102,7 +117,17 @@ def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = P
 @app.command()
 def stage(
     name: Literal[
-        "scan", "sheets", "tile", "stain", "label", "pretrain", "finetune", "evaluate", "report", "summary"
+        "scan",
+        "sheets",
+        "tile",
+        "stain",
+        "label",
+        "pretrain",
+        "finetune",
+        "evaluate",
+        "predict",
+        "report",
+        "summary",
     ],
     key: Annotated[str | None, typer.Argument(help="The set of tiles, or the method.")] = None,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Instead of local.yaml's.")] = None,

@@ -7,9 +7,9 @@ from pathlib import Path
 from dvc.repo import Repo
 
 from histotailor import git
+from histotailor.export import read_csv
 from histotailor.problems import refusal
 from histotailor.stages import layout
-from histotailor.stages.export import read_csv
 from histotailor.stages.study import Study
 from histotailor.terminal import track
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from histotailor import store
 from histotailor.cohort.listing import list_slides
+from histotailor.export import write_csv
 from histotailor.models.settings import COLOUR
 from histotailor.problems import Problems, refusal
 from histotailor.stages import layout, scan
-from histotailor.stages.export import write_csv
 from histotailor.stages.sources import places
 from histotailor.stages.study import Study
 from histotailor.terminal import console

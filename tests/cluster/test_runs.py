@@ -14,7 +14,7 @@ from k8s_study import NAMESPACE, Terminal, configure, kubectl, pod_of, submitted
 
 pytestmark = pytest.mark.cluster
 
-AFTER_GRID = ["evaluate", "finetune@grid", "pretrain@grid", "report", "scan", "summary"]
+AFTER_GRID = ["evaluate", "finetune@grid", "predict", "pretrain@grid", "report", "scan", "summary"]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def local(fresh, phantom, tmp_path_factory):
 def test_the_scores_are_those_of_a_local_run(finished, local):
     study, output = finished
     assert "Context researcher, namespace histotailor" in output
-    assert len(submitted(output)) == 13 and "pretrain@grid | epoch 1" in output
+    assert len(submitted(output)) == 14 and "pretrain@grid | epoch 1" in output
     assert sorted(re.findall(r"tile@regions \| Cut (\d) of", output)) == ["0", "3", "4"]
     for name, read in (("scores.csv", pd.read_csv), ("predictions.parquet", pd.read_parquet)):
         pd.testing.assert_frame_equal(
@@ -41,13 +41,21 @@ def test_the_scores_are_those_of_a_local_run(finished, local):
     until(lambda: not kubectl("get", "jobs,pods", "--output=name"), 60)
 
 
-def test_the_laptop_compares_and_loads_the_model_with_no_tiles_and_loses_nothing_for_want_of_them(study):
+def test_the_laptop_compares_and_predicts_with_no_tiles_and_loses_nothing_for_want_of_them(study, phantom):
     assert not (study / "data/tiles").exists() or not any(study.glob("data/tiles/*"))
     succeed(study, "histotailor", "compare")
     rows = pd.read_csv(io.StringIO(succeed(study, "dvc", "exp", "show", "--csv"))).dropna(subset="Experiment")
     scores = rows.set_index(rows.Experiment.str.replace(r"k8s-.*", "run", regex=True)).synthetic_test_f1
     assert scores["run"] == scores["ensemble"] and "grid" in scores
-    succeed(study, "python", "-c", "from histotailor.models.model import Model; Model('data/models/best')")
+    succeed(
+        study,
+        "histotailor",
+        "predict",
+        "data/models/best",
+        phantom / "slides/synthetic-000.tif",
+        "--out",
+        "maps",
+    )
     result = call(study, "dvc", "repro")
     assert result.returncode and "is needed to cut tiles, and is not on this machine" in result.stdout
     assert (study / "data/results/scores.csv").exists() and (study / "data/models/best/card.json").exists()
@@ -57,7 +65,7 @@ def test_a_second_run_starts_only_scan_and_with_everything_home_so_does_dvc(stud
     output = Terminal(study, "train", "--all").ends(0)
     assert submitted(output) == ["scan"]
     assert repro(study)[0] == set()
-    assert re.search(r"k8s-\S+ +\S+ \S+ +done +17", Terminal(study, "list").ends(0))
+    assert re.search(r"k8s-\S+ +\S+ \S+ +done +18", Terminal(study, "list").ends(0))
 
 
 def test_a_run_outlives_its_client_an_eviction_and_its_driver_and_spares_local_edits(study, local, tmp_path):
@@ -90,7 +98,7 @@ def test_a_run_outlives_its_client_an_eviction_and_its_driver_and_spares_local_e
     assert output.count("pretrain@grid | epoch 1 ") == 1
     assert "headline: solid" in (study / "params.yaml").read_text()
     repro(reference, "pretrain@grid")
-    weights = "data/pretrain/grid/weights.safetensors"
+    weights = "data/pretrain/grid/model.safetensors"
     assert (study / weights).read_bytes() == (reference / weights).read_bytes()
 
 

@@ -14,6 +14,7 @@ AFTER_LABELS = {
     "finetune@scratch",
     "finetune@grid",
     "evaluate",
+    "predict",
     "report",
     "summary",
 }
@@ -50,7 +51,7 @@ def test_an_unchanged_moved_or_unmounted_cohort_reruns_nothing(study):
 
 def test_a_changed_method_reruns_itself_and_what_follows(study):
     change(study, "methods.grid.task.dropout", 0.5)
-    assert repro(study)[0] == {"pretrain@grid", "finetune@grid", "evaluate", "report", "summary"}
+    assert repro(study)[0] == {"pretrain@grid", "finetune@grid", "evaluate", "predict", "report", "summary"}
 
 
 def test_a_changed_label_reruns_no_tiling_or_pretraining(study):

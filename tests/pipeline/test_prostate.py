@@ -119,12 +119,12 @@ def test_more_labels_embed_only_the_new_tiles(study, capsys):
 def test_another_checkpoint_is_never_served_from_the_store(study):
     before = [
         (layout.CODE / "pretrain-vit").read_text(),
-        (layout.PRETRAIN / "vit/weights.safetensors").read_bytes(),
+        (layout.PRETRAIN / "vit/model.safetensors").read_bytes(),
     ]
     tiny_transformer(Path("vit"), seed=1)
     run("scan", "pretrain")
     assert (layout.CODE / "pretrain-vit").read_text() != before[0]
-    assert (layout.PRETRAIN / "vit/weights.safetensors").read_bytes() != before[1]
+    assert (layout.PRETRAIN / "vit/model.safetensors").read_bytes() != before[1]
 
 
 @pytest.mark.parametrize("move", [lambda image: np.roll(image, 30, 1), np.rot90, np.zeros_like])

@@ -9,9 +9,9 @@ from helpers import make_study, run
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from histotailor.export import read_csv, write_csv
 from histotailor.slides import Slide
 from histotailor.stages import layout
-from histotailor.stages.export import read_csv, write_csv
 
 CLASSES = ["<script>alert(1)</script>", "=1+1", "$\\frac{$", "NA"]
 

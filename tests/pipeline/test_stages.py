@@ -101,7 +101,7 @@ def test_fine_tuning_starts_from_the_pretrained_weights(study, monkeypatch):
     shutil.rmtree(layout.FINETUNE)
     import_module("histotailor.stages.finetune").run(Study.open(), "grid")
     pretrained, untrained = (
-        load_file(layout.PRETRAIN / name / "weights.safetensors") for name in ("grid", "scratch")
+        load_file(layout.PRETRAIN / name / "model.safetensors") for name in ("grid", "scratch")
     )
     assert len(starts) == 4
     assert pretrained["bn1.num_batches_tracked"] > untrained["bn1.num_batches_tracked"]
@@ -130,7 +130,9 @@ def test_the_best_model_is_the_best_on_validation_tiles(study):
     )
     winner = scores.groupby(["method", "protocol"]).f1.mean().idxmax()
     folds = scores[(scores.method == winner[0]) & (scores.protocol == winner[1])]
-    assert ModelCard.load(layout.MODELS / "best").validation_f1 == pytest.approx(folds.f1.max())
+    assert ModelCard.load(layout.MODELS / "best").validation["macro"] == pytest.approx(
+        folds.f1.max(), abs=1e-4
+    )
 
 
 def test_finished_work_comes_from_the_store(study, capsys):
@@ -143,7 +145,7 @@ def test_finished_work_comes_from_the_store(study, capsys):
 
 def test_another_seed_is_never_served_from_the_store(study, phantom, capsys):
     make_study(study, *settings(phantom), "seed=1")
-    weights = [layout.PRETRAIN / name / "weights.safetensors" for name in ("scratch", "grid")]
+    weights = [layout.PRETRAIN / name / "model.safetensors" for name in ("scratch", "grid")]
     before = [file.read_bytes() for file in weights]
     run("scan", "tile", "stain", "pretrain")
     assert "Cut 7 of 7" in capsys.readouterr().out
@@ -165,7 +167,7 @@ def test_the_built_in_cohort_without_labels_gives_encoders_and_a_note(tmp_path, 
     run()
     run("report")
     assert "Labels are needed" in layout.REPORT.read_text()
-    assert (layout.PRETRAIN / "grid/weights.safetensors").exists()
+    assert (layout.PRETRAIN / "grid/model.safetensors").exists()
     assert len(list((layout.TILES / "regions/thumbnails").iterdir())) == 1
     assert "labels are needed to go on" in capsys.readouterr().out
 

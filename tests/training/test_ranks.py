@@ -61,5 +61,5 @@ def test_the_stage_runs_under_torchrun_and_writes_once(phantom, tmp_path, monkey
     run("scan", "tile", "stain")
     command = [*TORCHRUN, "-m", "histotailor", "stage", "pretrain", "grid"]
     assert subprocess.check_output(command, env=ENVIRONMENT, text=True).count("epoch 1") == 1
-    assert (tmp_path / "data/pretrain/grid/weights.safetensors").exists()
+    assert (tmp_path / "data/pretrain/grid/model.safetensors").exists()
     assert len(list(tmp_path.glob(".store/pretrain/*"))) == 1

@@ -63,12 +63,15 @@ class Cohort:
 def assemble(
     survey: Survey,
     settings: CohortSettings,
-    split: SplitSettings,
+    split: SplitSettings | None,
     seed: int,
     size_um: float,
     problems: Problems,
 ) -> Cohort:
-    """Blocking problems are added to `problems`, and what they concern is left out."""
+    """Blocking problems are added to `problems`, and what they concern is left out.
+
+    With no `split`, every patient is external.
+    """
     for row in pd.concat([survey.slides, survey.marks]).query("exclude != ''").itertuples():
         problems.note(row.path, f"is excluded ({row.exclude})")
     listed = pd.concat(
@@ -96,13 +99,17 @@ def assemble(
         files.site.mask(files.site == "", coded.site),
     )
     files["mpp"], files["size_um"] = _scales(files, settings.mpp, size_um, problems)
-    files["role"] = files.patient.map(splits.roles(files, split, settings.external_sites, seed, problems))
+    files["role"] = "external"
+    if split:
+        files["role"] = files.patient.map(splits.roles(files, split, settings.external_sites, seed, problems))
 
     labels, groups = (
         labels_of(survey.marks, files, settings, problems),
         groups_of(survey.slides, survey.marks),
     )
-    if len(labels) and not problems.blocking():  # or else too few patients may only be a consequence
+    if (
+        split and len(labels) and not problems.blocking()
+    ):  # or else too few patients may only be a consequence
         with problems.gathering():
             splits.require_enough(labels, split)
     about = labels[["path", "patient", "label", "site"]].drop_duplicates()

@@ -29,6 +29,11 @@ class SlideFinder:
         if len(tops) == 1 and not tops & {caseless(name).partition("/")[0] for name in names}:
             self._whole |= {form.partition("/")[2]: paths for form, paths in self._whole.items()}
 
+    def is_named(self, path: str, file: str) -> bool:
+        """Whether a slide is that file, or a conversion of it. Any file of a DICOM series may be named."""
+        stems = [caseless(PurePosixPath(name).stem).removesuffix(".ome") for name in (path, file)]
+        return stems[0] == stems[1] or path.lower().endswith(".dcm")
+
     def is_slide(self, name: str) -> bool:
         return caseless(name) in self._ends
 

@@ -185,6 +185,10 @@ def _annotation_marks(
                 unmatched.append(where)
                 continue
             drawing = read_annotations(where, problems, mask_values)
+            if drawing.slide and not finder.is_named(slide, drawing.slide):
+                raise refusal(
+                    where, f"was drawn on {drawing.slide}, not on {slide}", "Name it after its own slide."
+                )
             about = {
                 "path": slide,
                 "where": str(where),

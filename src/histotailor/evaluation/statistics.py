@@ -68,6 +68,22 @@ def tally(cells: np.ndarray, truth: np.ndarray, predicted: np.ndarray, shape: tu
     return np.reshape(counts, (3, *shape))
 
 
+def interval_of_one(tiles: pd.DataFrame, classes: list[str], name: str) -> tuple[float, float]:
+    """Of one model's F1 of a class, or macro. The model is given, so only the patients are a sample."""
+    patients, names = pd.factorize(tiles.patient)
+    counts = tally(
+        patients,
+        numbers(tiles.label, classes),
+        numbers(tiles.predicted, classes),
+        (1, len(names), len(classes)),
+    )
+    sample, freedom = Sample.of(counts, None if name == MACRO else classes.index(name)), len(names) - 1
+    low, high = np.clip(
+        Estimate(sample.folds[0], np.sqrt(sample.without.var() * freedom), freedom).interval(), 0, 1
+    )
+    return low, high
+
+
 def leader(samples: dict[tuple[str, str], Sample]) -> tuple[tuple[str, str], bool]:
     """The highest entry, and whether it is the winner.
 

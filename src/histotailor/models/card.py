@@ -11,7 +11,9 @@ from histotailor.problems import refusal
 
 VERSION = 1
 CARD = "card.json"
-WEIGHTS = "weights.safetensors"
+WEIGHTS = "model.safetensors"
+LEAST = 1e-12  # a probability is no less than this before it is calibrated
+RESEARCH = "For research use only. Not for diagnosis."
 
 
 class Card(BaseModel):
@@ -52,11 +54,16 @@ class Member(BaseModel):
 
 
 class ModelCard(Card):
+    use: str = RESEARCH
     classes: list[str]
     size_um: float | None  # unknown for tile images of unknown or mixed scale
+    size_px: int  # at which a tile's look is judged
     synthetic: bool
     protocol: str
     budget: str
     fold: int
-    validation_f1: float
     members: list[Member]
+    temperature: float  # divides the logarithms of the members' mean probabilities
+    familiar: dict[str, tuple[float, float]]  # the ranges of slides.look
+    validation: dict[str, float | None]  # F1 of each class, and macro
+    provenance: dict[str, str | int]

@@ -1,5 +1,6 @@
 """Encoders: from images in [0, 1] to features."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """[N, 3 × views, H, W] to [N, features]."""
-        parts = self._parts(images)
+        parts = self.parts(images)
         inputs, pooling = self._prepared(torch.cat(parts)), self.settings.pooling
         features = networks.pooled(self.network, inputs, pooling) if pooling else self.network(inputs)
         return features.unflatten(0, (len(parts), -1)).mean(0)
@@ -49,7 +50,7 @@ class Encoder(nn.Module):
             maps.insert(0, maps[0].new_zeros(len(images), 0, 2 * side, 2 * side))
         return maps
 
-    def _parts(self, images: Tensor) -> list[Tensor]:
+    def parts(self, images: Tensor) -> list[Tensor]:
         """At its own pixel size a tile is wider than the network's input, so evenly spaced parts cover it."""
         side, size = images.shape[-1], self.settings.size_px
         if not (self.settings.mpp and size and side > size):
@@ -71,6 +72,8 @@ class Encoder(nn.Module):
                 state[f"{layer}.weight"] = state[f"{layer}.weight"].unflatten(1, (self.views, 3)).sum(1)
         EncoderCard(encoder=self.settings).save(folder)
         save_weights(state, folder / WEIGHTS)
+        if config := networks.published_config(self.network, self.settings):
+            (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     @classmethod
     def restore(cls, settings: EncoderSettings, weights: Path) -> "Encoder":

@@ -1,13 +1,14 @@
 """Classifiers, and the saved model that weighs them."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from histotailor.models import heads
-from histotailor.models.card import Member, ModelCard
+from histotailor.models.card import LEAST, Member, ModelCard
 from histotailor.models.encoder import Encoder
 
 
@@ -47,8 +48,13 @@ class Model(nn.Module):
 
     def forward(self, tiles: Mapping[int, Tensor]) -> Tensor:
         """The same tiles at each of `sizes_px`, as uint8 [N, 3, H, W], to probabilities [N, classes]."""
-        votes = [
-            member.weight * classifier.probabilities(tiles[member.size_px], member.test_views)
-            for member, classifier in self.members
-        ]
-        return torch.stack(votes).sum(0)
+        # As in training: fine-tuned networks in the caller's precision, and frozen ones in full.
+        device = next(iter(tiles.values())).device
+        with (
+            nullcontext() if self.card.protocol == "finetune" else torch.autocast(device.type, enabled=False)
+        ):
+            votes = [
+                member.weight * classifier.probabilities(tiles[member.size_px], member.test_views)
+                for member, classifier in self.members
+            ]
+        return (torch.stack(votes).sum(0).clamp_min(LEAST).log() / self.card.temperature).softmax(1)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from inspect import signature
 from itertools import pairwise
 from typing import Any
@@ -37,7 +38,28 @@ def build(settings: EncoderSettings, channels: int) -> tuple[Any, EncoderSetting
     except Exception as error:  # the libraries and the hub's client raise many kinds
         raise refusal(f"encoder '{settings.name}'", *_explained(settings, error)) from None
     portable |= {name: getattr(settings, name) or network.pretrained_cfg[name] for name in ("mean", "std")}
+    if settings.pretrained or settings.checkpoint:
+        stated = None if settings.checkpoint else network.pretrained_cfg.get("license")
+        portable["licence"] = settings.licence or stated or "unknown: see where its weights came from"
     return network, EncoderSettings.model_validate(settings.model_dump() | portable)
+
+
+def published_config(network: Any, settings: EncoderSettings) -> dict[str, Any] | None:
+    """What timm needs to load a folder of weights as `local-dir:FOLDER`."""
+    if settings.library != "timm" or settings.name in (COLOUR, STRIDED):
+        return None
+    kept = {
+        key: network.pretrained_cfg[key]
+        for key in ("input_size", "first_conv", "classifier")
+        if key in network.pretrained_cfg
+    }
+    about = kept | {"mean": settings.mean, "std": settings.std, "num_classes": 0, "license": settings.licence}
+    return {
+        "architecture": settings.name.partition(".")[0],
+        "num_classes": 0,
+        "model_args": settings.arguments,
+        "pretrained_cfg": about,
+    }
 
 
 def _explained(settings: EncoderSettings, error: BaseException) -> tuple[str, str]:
@@ -90,6 +112,7 @@ class Transformers(nn.Module):
     """A vision model of the transformers library."""
 
     def __init__(self, settings: EncoderSettings, channels: int) -> None:
+        from huggingface_hub import ModelCard
         from transformers import AutoConfig, AutoModel, ImageProcessingMixin, logging
 
         super().__init__()
@@ -107,6 +130,9 @@ class Transformers(nn.Module):
             published = ImageProcessingMixin.get_image_processor_dict(source)[0]
             self.pretrained_cfg |= {name: published.get(f"image_{name}", IMAGENET[name]) for name in IMAGENET}
 
+        if settings.pretrained and not settings.checkpoint:
+            with suppress(Exception):  # a model need not have a card
+                self.pretrained_cfg["license"] = ModelCard.load(source).data.license
         if settings.pretrained or settings.checkpoint:
             whole, found = AutoModel.from_pretrained(
                 source, config=config, dtype=torch.float32, output_loading_info=True, **arguments

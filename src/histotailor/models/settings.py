@@ -22,6 +22,7 @@ class EncoderSettings(Settings):
     size_px: int | None = Field(default=None, ge=16, le=1024)  # what the network takes
     mpp: PositiveFloat | None = None  # the pixel size that it was trained at
     stain: Literal["he", "ihc"] = "he"
+    licence: str | None = None  # of the weights that it starts from; None is what their publisher states
 
     @model_validator(mode="after")
     def _sized(self) -> Self:

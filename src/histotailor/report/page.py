@@ -62,6 +62,9 @@ class Contents:
     stains: list[Example]
     errors: list[Example]
     scored: Scored | None
+    explained: list[Example]
+    maps: list[Example]
+    readings: pd.DataFrame  # each patient's pattern and grade, beside a pathologist's
 
 
 def write(contents: Contents, page: Path, folder: Path) -> None:
@@ -89,6 +92,7 @@ def write(contents: Contents, page: Path, folder: Path) -> None:
         figures=pictures,
         cohort=tables.table(cohort),
         most_tasks=MOST_TASKS,
+        agreement=tables.agreement(contents.readings) if len(contents.readings) else None,
         cohort_has_slides=cohort.slides.any(),
     )
     page.write_text(text, encoding="utf-8")

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from histotailor.cohort.agreement import Kappa, kappa
+from histotailor.cohort.names import plain
 from histotailor.evaluation.statistics import ALPHA
 
 MOST_ROWS, MOST_COLUMNS = 200, 40
@@ -86,3 +89,25 @@ def p_values(tests: pd.DataFrame, names: pd.Series, against: tuple[str, str]) ->
     )
     values = values[tests["class"].unique()]
     return table(values.map(lambda p: "< 0.001" if p < 0.001 else _number(p)), values < ALPHA)
+
+
+def agreement(readings: pd.DataFrame) -> Table:
+    """Cohen's kappa between the model and a pathologist."""
+    rows = {}
+    for name in ("pattern", "grade"):
+        said = readings.dropna(subset=f"given_{name}")
+        both = said.dropna(subset=name)
+        own, given = (
+            both[column].map(lambda value: plain(str(value).removesuffix(".0")))
+            for column in (name, f"given_{name}")
+        )
+        if len(said):
+            found = kappa(own, given, both.patient) if len(both) else Kappa(np.nan, np.nan, np.nan)
+            rows[name] = {
+                "patients": len(both),
+                "with no answer": len(said) - len(both),
+                "the same": (own == given).sum(),
+                "kappa": _number(found.value),
+                "95% interval": f"{_number(found.low)} to {_number(found.high)}",
+            }
+    return table(pd.DataFrame.from_dict(rows, orient="index").rename_axis("of"))

@@ -9,7 +9,8 @@ from histotailor.slides.tissue import Tissue
 
 WINDOWS, WINDOW_PX, WINDOW_MPP = 24, 96, 1.0
 BLURRED = 0.15  # sharp scans give 0.2 to 0.5, and about this under a Gaussian blur of 1.5 pixels
-FLAT = 5  # grey levels. A lumen has no detail to lose
+FLAT = 3  # grey levels. A lumen has no detail to lose
+NOISE = 0.5
 
 
 def sharpness(image: np.ndarray) -> float:
@@ -17,7 +18,8 @@ def sharpness(image: np.ndarray) -> float:
     green = image[..., 1].astype(float)
     fine, coarse = (scipy.ndimage.gaussian_filter(green, sigma) for sigma in (0.7, 3))
     detail = (green - coarse).std()
-    return (green - fine).std() / detail if detail > FLAT else np.nan
+    # A file's own noise would pass for detail in pale tissue.
+    return np.sqrt(max((green - fine).var() - NOISE**2, 0)) / detail if detail > FLAT else np.nan
 
 
 def blurred_share(slide: Slide, tissue: Tissue) -> float:

@@ -16,6 +16,7 @@ from histotailor.slides.readers import REPLACE, open_reader
 PLAUSIBLE_MPP = (0.05, 20.0)
 # A level of downsample 4.0003 serves a request for 4.
 TOLERANCE = 1.01
+ENLARGEMENT = 1.1  # the most that is allowed unless the user says so
 LARGEST_READ_PX = 40_000_000
 RESAMPLING = Image.Resampling.BICUBIC
 
@@ -134,5 +135,5 @@ def pixel_size(where: str | Path, stated: float, given: float | None, default: f
     mpp = given or (stated if low <= stated <= high else default or stated)
     if not low <= mpp <= high:
         cause = f"a pixel size of {mpp:.3g} µm is implausible" if mpp else "states no pixel size"
-        raise refusal(where, cause, "Give it in cohort.mpp, or in the slide table's mpp column.")
+        raise refusal(where, cause, "Give it in cohort.mpp (or --mpp), or in the slide table's mpp column.")
     return mpp

@@ -48,7 +48,7 @@ def glass_colour(rgb: np.ndarray) -> np.ndarray:
     return np.median(pixels[pixels[:, 1] >= np.percentile(pixels[:, 1], 75)], axis=0)
 
 
-def _hues(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
+def hues(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
     """bool [3, H, W]: stain; blue, green or black, which no mix of the stains gives; and pure red."""
     red, green, blue = (-np.log(np.maximum(rgb[..., c], 8) / np.float32(glass[c])) for c in range(3))
     least = np.minimum(np.minimum(red, green), blue)
@@ -61,7 +61,7 @@ def _find(overview: np.ndarray, glass: np.ndarray, mpp: float) -> tuple[np.ndarr
     """The tissue and the ink."""
     ndimage, morphology = scipy.ndimage, skimage.morphology
     strips = (overview[top : top + BLOCK_PX] for top in range(0, len(overview), BLOCK_PX))
-    mask, ink, red = np.concatenate([_hues(strip, glass) for strip in strips], 1)
+    mask, ink, red = np.concatenate([hues(strip, glass) for strip in strips], 1)
     # A stroke is wide, unlike a speck of pigment, and has a pale fringe.
     ink = ndimage.maximum_filter(ndimage.minimum_filter(ink, 4), 9)
     mask = morphology.remove_small_objects(mask & ~ink, max_size=4, connectivity=2)

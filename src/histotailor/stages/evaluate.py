@@ -1,18 +1,21 @@
 """Builds the ensemble, scores and compares every method, and saves the models."""
 
+from importlib.metadata import version
+
 import pandas as pd
 
 from histotailor.config import Params
 from histotailor.evaluation import statistics
+from histotailor.evaluation.calibration import calibrated
 from histotailor.evaluation.ensemble import combine
 from histotailor.evaluation.scores import FIT, MACRO, by_group, score
 from histotailor.evaluation.settings import ENSEMBLE
+from histotailor.export import write_csv
 from histotailor.models.card import Member, ModelCard
 from histotailor.models.settings import COLOUR
 from histotailor.problems import Problems
 from histotailor.stages import layout, results
 from histotailor.stages.classes import named
-from histotailor.stages.export import write_csv
 from histotailor.stages.labelled import SPLITS, Labelled
 from histotailor.stages.methods import resolve
 from histotailor.stages.study import Study
@@ -38,7 +41,11 @@ def run(study: Study) -> None:
         for name in (COLOUR, *params.methods)
     }
     ensemble, weights = _ensemble([tables[name] for name in params.ensemble.members or _on_he(params)], about)
-    predictions = pd.concat([*tables.values(), *ensemble], ignore_index=True)
+    fits = {
+        fit: calibrated(rows, about.classes)
+        for fit, rows in pd.concat([*tables.values(), *ensemble]).groupby(FIT, sort=False)
+    }
+    predictions = pd.concat([rows for rows, _ in fits.values()], ignore_index=True)
     predictions = predictions[[*FIT, *predictions.columns.drop(FIT)]].assign(synthetic=about.synthetic)
     scores = score(predictions, about.classes)
     scores = scores.merge(predictions[[*FIT, "labels"]].drop_duplicates(FIT), on=FIT)
@@ -55,7 +62,7 @@ def run(study: Study) -> None:
     }.items():
         write_csv(table.assign(synthetic=about.synthetic), path)
     write_csv(pd.read_parquet(SPLITS), layout.SPLITS)
-    _save_models(scores[scores["class"] == MACRO], weights, about, [*_on_he(params), COLOUR, ENSEMBLE])
+    _save_models(study, scores, weights, {fit: found for fit, (_, found) in fits.items()})
 
     split, mark = results.headline_split(scores.split), " (synthetic)" if about.synthetic else ""
     means = comparison[comparison.split == split]
@@ -92,10 +99,15 @@ def _ensemble(members: list[pd.DataFrame], about: Labelled) -> tuple[list[pd.Dat
     return tables, weights
 
 
-def _save_models(macro: pd.DataFrame, weights: Weights, about: Labelled, deployable: list[str]) -> None:
+def _save_models(
+    study: Study, scores: pd.DataFrame, weights: Weights, temperatures: dict[tuple, float]
+) -> None:
     """Saves each method's and fold's model at the largest budget. `best` is the best on validation tiles."""
+    about, deployable = Labelled.load(), [*_on_he(study.params), COLOUR, ENSEMBLE]
+    scores = scores[scores.split == "validation"]
     # Each fold's last budget is its largest.
-    fits = macro[macro.split == "validation"].drop_duplicates(["method", "protocol", "fold"], keep="last")
+    fits = scores[scores["class"] == MACRO].drop_duplicates(["method", "protocol", "fold"], keep="last")
+    by_fit = scores.set_index("class").groupby(FIT).f1
     mean = fits.groupby(["method", "protocol"]).f1.transform("mean")
     ranked = fits.assign(mean=mean, plain=fits.method != ENSEMBLE)[fits.method.isin(deployable)]
     best = ranked.sort_values(["mean", "plain", "f1"], ascending=[False, True, False], kind="stable").index[0]
@@ -109,9 +121,23 @@ def _save_models(macro: pd.DataFrame, weights: Weights, about: Labelled, deploya
             for source, target in zip(member.files(fitted), member.files(folder), strict=True):
                 link(source, target)
             members.append(member.model_copy(update={"weight": share}))
-        facts = {"protocol": fit.protocol, "budget": fit.budget, "fold": fit.fold, "validation_f1": fit.f1}
+        key = (fit.method, fit.protocol, fit.budget, fit.fold)
         ModelCard(
-            **about.model_dump(include={"classes", "size_um", "synthetic"}), **facts, members=members
+            **about.model_dump(include={"classes", "size_um", "size_px", "synthetic", "familiar"}),
+            protocol=fit.protocol,
+            budget=fit.budget,
+            fold=fit.fold,
+            members=members,
+            temperature=temperatures[key],
+            validation=by_fit.get_group(key).round(4).to_dict(),
+            provenance={
+                "histotailor": version("histotailor"),
+                "method": fit.method,
+                "code": (layout.CODE / "evaluate").read_text(),
+                "seed": study.params.seed,
+                "labels": fit.labels,
+                "validation_patients": fit.patients,
+            },
         ).save(folder)
         if fit.Index == best:
             link(folder, layout.MODELS / "best")

@@ -1,22 +1,38 @@
 """Frozen features, kept by each tile's content, so that no tile is embedded twice."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from histotailor.store import Store
+from histotailor.evaluation import protocols
+from histotailor.models.card import WEIGHTS, EncoderCard
+from histotailor.models.encoder import Encoder
+from histotailor.stages.study import Study
+from histotailor.store import Store, digest
 from histotailor.terminal import console, track
 from histotailor.tiles.tiles import Tiles
+from histotailor.training.device import Device
 
 CHUNK = 512
 FEATURES = "features.npz"
 
 
-def features_of(tiles: Tiles, store: Store, embed: Callable[[Tiles], np.ndarray]) -> np.ndarray:
-    """[N, features]. The store's folder is one encoder's own."""
+def encoder_identity(folder: Path) -> str:
+    return digest(EncoderCard.load(folder).encoder, folder / WEIGHTS)
+
+
+def features_store(study: Study, identity: str) -> Store:
+    return Store(study.store("finetune").entry(identity).with_suffix(".features"), "")
+
+
+def frozen_features(study: Study, encoder: Path, tiles: Tiles, device: Device) -> np.ndarray:
+    """[N, features], by the encoder in that folder."""
+    store, load = features_store(study, encoder_identity(encoder)), cache(partial(Encoder.load, encoder))
+
+    def embed(chunk: Tiles) -> np.ndarray:
+        return protocols.embed(load(), chunk, device)
 
     def build(chunk: pd.DataFrame, folder: Path) -> None:
         np.savez(folder / FEATURES, digests=chunk.digest.to_numpy("U16"), features=embed(tiles.having(chunk)))
@@ -34,4 +50,4 @@ def features_of(tiles: Tiles, store: Store, embed: Callable[[Tiles], np.ndarray]
     for chunk in track(chunks, "Embedding", len(chunks)):
         remember(store.resumable(chunk[["digest"]], partial(build, chunk)) / FEATURES)
     console.print(f"Embedded {len(new)} of {len(tiles)} tiles.")
-    return np.stack([known[digest] for digest in tiles.index.digest])
+    return np.stack([known[own] for own in tiles.index.digest])

@@ -15,12 +15,12 @@ from histotailor.models.encoder import Encoder, save_weights
 from histotailor.models.model import Classifier
 from histotailor.models.settings import COLOUR
 from histotailor.stages import layout
-from histotailor.stages.features import features_of
+from histotailor.stages.features import encoder_identity, features_store, frozen_features
 from histotailor.stages.labelled import Labelled
 from histotailor.stages.methods import resolve
 from histotailor.stages.pool import pool_tiles
 from histotailor.stages.study import Study
-from histotailor.store import Store, digest, link
+from histotailor.store import link
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.batches import infer
 from histotailor.training.device import Device
@@ -39,19 +39,13 @@ class Fitter:
         if name == COLOUR:
             self.folder = self.store.resumable(COLOUR, Encoder(self.method.encoder).save)
         self.settings = EncoderCard.load(self.folder).encoder
-        self.identity = digest(self.settings, self.folder / WEIGHTS)
-        self._embedded = Store(self.store.entry(self.identity).with_suffix(".features"), "")
+        self.identity = encoder_identity(self.folder)
+        features_store(study, self.identity)  # in use, though all fits may be found without it
         self.view = self.settings.view(about.size_um, about.size_px)
         self.tiles = about.tiles(self.view)
 
     def _features(self, tiles: Tiles) -> np.ndarray:
-        return features_of(
-            tiles, self._embedded, lambda chunk: protocols.embed(self._frozen, chunk, self.device)
-        )
-
-    @cached_property
-    def _frozen(self) -> Encoder:
-        return Encoder.load(self.folder)
+        return frozen_features(self.study, self.folder, tiles, self.device)
 
     @cached_property
     def features(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from histotailor.cohort import agreement, labelling, splits
 from histotailor.cohort.marks import CUT, OWN
 from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import Problems, refusal
+from histotailor.slides.look import familiar, look
 from histotailor.stages import layout
 from histotailor.stages.labelled import PATIENTS, SPLITS, Labelled
 from histotailor.stages.sources import SHARD, build_shards, open_image, open_section, views_of
@@ -68,6 +69,7 @@ def run(study: Study) -> None:
         synthetic=marks.synthetic.any(),
         unscorable=unscorable,
         notes=notes,
+        familiar=familiar(tiles[tiles.role.isin(splits.LEARNING)]),
     ).save()
     console.print(
         "Labelled tiles: " + ", ".join(f"{(tiles.label == name).sum()} {name}" for name in classes) + "."
@@ -97,9 +99,13 @@ def _cut(
                 votes = agreement.agreed(votes)
             for x, y, label in zip(votes.x, votes.y, votes.label, strict=True):
                 place = {"source": first.source, "path": first.path, "x": x, "y": y, "label": label}
-                for view in views_of(first):
+                for view in (views := views_of(first)):
                     pixels = section.read(x, y, size_um, view) if section else image.read(view.size_px)
-                    yield place | shard.stored(pixels, True, view.stain)
+                    yield (
+                        place
+                        | shard.stored(pixels, True, view.stain)
+                        | (look(pixels) if view == views[0] else {})
+                    )
 
     every = (row for _, group in marks.groupby("source") for row in rows(group))
     shard.write_tiles(folder / SHARD, every, shard.LABELLED)

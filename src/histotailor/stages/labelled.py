@@ -20,6 +20,7 @@ class Labelled(BaseModel):
     size_px: int
     synthetic: bool = False
     unscorable: dict[str, str] = {}
+    familiar: dict[str, tuple[float, float]] = {}
     notes: list[str] = []
 
     def tiles(self, view: View | None = None) -> Tiles:

@@ -13,7 +13,7 @@ from histotailor.cohort.labelling import require_fit
 from histotailor.models.settings import LARGEST_VIEW_PX
 from histotailor.problems import Problems
 from histotailor.slides import section
-from histotailor.slides.slide import Slide
+from histotailor.slides.slide import ENLARGEMENT, Slide
 from histotailor.slides.tissue import Tissue
 from histotailor.stages import layout
 from histotailor.stages.methods import MethodFacts, resolve
@@ -21,7 +21,6 @@ from histotailor.stages.sources import places
 from histotailor.stages.study import Study
 from histotailor.tiles.view import View
 
-ENLARGEMENT = 1.1
 NEEDS = "needs.json"
 
 

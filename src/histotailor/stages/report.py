@@ -1,20 +1,21 @@
 """Writes the report, and gives W&B the whole comparison, since a cached stage logs nothing."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 
 from histotailor.evaluation.scores import probability_columns
+from histotailor.export import read_csv
 from histotailor.report import page
 from histotailor.report.pictures import Example, Examples
 from histotailor.stages import layout, results
-from histotailor.stages.export import read_csv
 from histotailor.stages.labelled import Labelled
 from histotailor.stages.methods import resolve
 from histotailor.stages.study import Study
 from histotailor.tiles.tiles import Tiles
 
-ERRORS = 24
+ERRORS, MAPS = 24, 6
 PLACE = ["path", "x", "y"]
 
 
@@ -39,6 +40,9 @@ def run(study: Study) -> None:
         stains=stains[0].samples if stains else [],
         errors=_errors(scored, tiles) if scored and tiles else [],
         scored=scored,
+        explained=Examples.load(layout.MAPS / layout.EXAMPLES).samples,
+        maps=[_map(file) for file in sorted(layout.MAPS.glob("*.overlay.jpg"))[:MAPS]],
+        readings=read_csv(file) if (file := layout.MAPS / "patients.csv").exists() else pd.DataFrame(),
     )
     page.write(contents, layout.REPORT, layout.FIGURES)
 
@@ -54,6 +58,11 @@ def run(study: Study) -> None:
         )
     study.tracker.artifacts()
     results.show()
+
+
+def _map(overlay: Path) -> Example:
+    files = [overlay, overlay.with_name(overlay.name.replace(".overlay.jpg", ".annotations.jpg"))]
+    return Example(caption="", pictures=[file.read_bytes() for file in files if file.exists()])
 
 
 def _doubts() -> list[str]:

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from histotailor.export import read_csv
 from histotailor.problems import Problem, refusal
 from histotailor.report.verdict import score_name, verdict
 from histotailor.stages import layout
-from histotailor.stages.export import read_csv
 from histotailor.terminal import console, report
 
 SPLITS = ("validation", "test", "external")

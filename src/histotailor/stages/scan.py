@@ -5,21 +5,24 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
 from histotailor.cohort.cohort import Cohort, assemble
+from histotailor.cohort.readings import slides_to_map
 from histotailor.cohort.survey import Remembered, Survey, survey
 from histotailor.config import PHANTOM
+from histotailor.export import write_csv
 from histotailor.fingerprint import fingerprint
 from histotailor.problems import InputError, Problem, Problems, refusal
 from histotailor.stages import layout, needs
 from histotailor.stages.classes import named
-from histotailor.stages.export import write_csv
 from histotailor.stages.methods import MethodFacts, checkpoint_contents, resolve
 from histotailor.stages.sources import places
 from histotailor.stages.study import Study
 from histotailor.store import digest, whole
 from histotailor.terminal import console, report
 
-STAGES = ("sheets", "tile", "stain", "label", "finetune", "evaluate", "report", "summary")
+STAGES = ("sheets", "tile", "stain", "label", "finetune", "evaluate", "predict", "report", "summary")
 LISTED = "listed.json"
 
 
@@ -30,6 +33,7 @@ class Scan:
     survey: Survey
     cohort: Cohort
     needs: needs.Needs
+    to_map: pd.DataFrame
     notes: list[Problem]  # those that are the same on every machine, for the report
 
 
@@ -69,8 +73,11 @@ def examine(study: Study, problems: Problems) -> Scan:
     wanted = needs.gather(study, cohort, facts, own)
     if len(cohort.labels):
         named(params, params.cohort.classes or sorted(set(cohort.labels.label)), own)
+    to_map = slides_to_map(cohort, own)
     problems[:] = dict.fromkeys([*problems, *own])
-    return Scan(code, facts, found, cohort, wanted, [note for note in dict.fromkeys(own) if not note.blocks])
+    return Scan(
+        code, facts, found, cohort, wanted, to_map, [note for note in dict.fromkeys(own) if not note.blocks]
+    )
 
 
 def write(study: Study, found: Scan, folder: Path) -> None:
@@ -92,6 +99,7 @@ def write(study: Study, found: Scan, folder: Path) -> None:
     )
     slides = cohort.files[cohort.files.is_slide].drop_duplicates("source")
     tables[layout.SLIDES] = slides[["source", "is_slide", "path", "mpp", "mask", "width", "height"]]
+    tables[layout.TO_MAP] = found.to_map
     for path, table in tables.items():
         table.to_parquet(folder / path.relative_to(layout.SCAN), index=False)
     counts = {"patients": ("patient", "nunique"), "slides": ("is_slide", "sum"), "files": ("path", "size")}

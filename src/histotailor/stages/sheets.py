@@ -10,12 +10,12 @@ import shapely
 from PIL import Image
 
 from histotailor.cohort.frames import points_in
+from histotailor.export import write_csv
 from histotailor.problems import Problem
 from histotailor.report import sheets
 from histotailor.slides.quality import blurred_share
 from histotailor.slides.tissue import Tissue, covered
 from histotailor.stages import layout
-from histotailor.stages.export import write_csv
 from histotailor.stages.sources import build_shards, open_section
 from histotailor.stages.study import Study
 from histotailor.store import link

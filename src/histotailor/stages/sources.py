@@ -32,6 +32,13 @@ def places(study: Study) -> Places:
     )
 
 
+def files_of(study: Study) -> dict[str, Path]:
+    """Each source's file on this machine."""
+    facts, where = pd.read_parquet(layout.SURVEY / "facts.parquet"), places(study)
+    folders = {is_slide: where.locate("", is_slide).absolute() for is_slide in (False, True)}
+    return {file.source: folders[file.is_slide] / file.location for file in facts.itertuples()}
+
+
 def open_section(row: Any) -> AbstractContextManager[Section]:
     """The slide of a row that `build_shards` has located."""
     ihc = verified(row.ihc_file, True, row.ihc_source) if row.ihc_source else None
@@ -65,9 +72,7 @@ def build_shards(
     missing = [name for name in groups if not store.entry(keys[name]).exists()]
 
     if missing:
-        facts, where = pd.read_parquet(layout.SURVEY / "facts.parquet"), places(study)
-        folders = {is_slide: where.locate("", is_slide).absolute() for is_slide in (False, True)}
-        files = {file.source: folders[file.is_slide] / file.location for file in facts.itertuples()}
+        files = files_of(study)
         processes = min(study.workers, len(missing))
 
         def job(name: str) -> object:

@@ -5,9 +5,9 @@ import json
 import pandas as pd
 
 from histotailor.evaluation.settings import SummarySettings
+from histotailor.export import read_csv, write_csv
 from histotailor.problems import refusal
 from histotailor.stages import layout, results
-from histotailor.stages.export import read_csv, write_csv
 from histotailor.stages.study import Study
 
 

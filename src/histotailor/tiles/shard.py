@@ -25,7 +25,8 @@ _IMAGE = [("digest", pa.string()), ("image", pa.large_binary())]
 UNLABELLED = pa.schema(
     [*_POSITION, ("cell", pa.int16()), ("stained", pa.float32()), ("label_scale", pa.bool_()), *_IMAGE]
 )
-LABELLED = pa.schema([*_POSITION, ("path", pa.string()), ("label", pa.string()), *_IMAGE])
+_LOOK = [(name, pa.float32()) for name in ("green", "blue", "ink", "sharpness")]
+LABELLED = pa.schema([*_POSITION, ("path", pa.string()), ("label", pa.string()), *_LOOK, *_IMAGE])
 
 Row = dict[str, Any]
 

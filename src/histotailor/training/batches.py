@@ -1,9 +1,10 @@
 """From a plan to batches on the device."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from torch import Tensor
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.device import Device
 from histotailor.training.task import Batch, Plan
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 def batches(tiles: Tiles, plan: Plan, size: int, device: Device) -> Iterator[Batch]:
@@ -38,11 +42,19 @@ def _images(tiles: Tiles, rows: np.ndarray, size: int, device: Device) -> Iterat
         return images.reshape(*part.shape, *images.shape[1:])
 
     threads = device.workers if device.is_gpu else 1  # on a CPU, the network needs the cores
+    return map(
+        device.send,
+        ahead(decode, (rows[start : start + size] for start in range(0, len(rows), size)), threads),
+    )
+
+
+def ahead(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
+    """`map`, with threads that stay a few items ahead."""
     with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[np.ndarray]] = deque()
-        for start in range(0, len(rows), size):
-            ahead.append(pool.submit(decode, rows[start : start + size]))
-            if len(ahead) > 2 * threads:
-                yield device.send(ahead.popleft().result())
-        while ahead:
-            yield device.send(ahead.popleft().result())
+        waiting: deque[Future[U]] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

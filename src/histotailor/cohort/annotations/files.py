@@ -47,8 +47,12 @@ def read_annotations(
 ) -> Drawing:
     """The areas and points that have a class. What is left out is noted."""
     drawing = read_drawing(path, mask_values or {})
-    kept = [own for own in drawing.annotations if own.label and not own.outline.is_empty]
-    if left_out := len(drawing.annotations) - len(kept):
+    drawn = [own for own in drawing.annotations if not qupath.is_prediction(own.label)]
+    if unconfirmed := len(drawing.annotations) - len(drawn):
+        cause = f"{unconfirmed} predictions are not confirmed, and give no label"
+        problems.note(path, cause, "To confirm one, give it a plain class in QuPath.")
+    kept = [own for own in drawn if own.label and not own.outline.is_empty]
+    if left_out := len(drawn) - len(kept):
         cause = f"{left_out} of {len(drawing.annotations)} objects give no label"
         problems.note(path, cause, "Only areas and points with a class do, and no detections.")
     return drawing._replace(annotations=kept)

@@ -18,6 +18,7 @@ class Drawing(NamedTuple):
     annotations: list[Annotation]
     frame: str  # BOUNDS, SLIDE, or a mask's size, such as 800x600
     mpp: float = float("nan")  # that it was drawn at, if it says
+    slide: str = ""  # the name of the file that it was drawn on, if it says
 
 
 def annotation(label: object, outline: shapely.Geometry | None) -> Annotation:

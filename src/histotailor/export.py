@@ -17,6 +17,9 @@ TEXT = [
     "value",
     "note",
     "path",
+    "slide",
+    "pattern",
+    "given_pattern",
 ]
 
 

@@ -1,0 +1,67 @@
+"""How many suggested labels match 240 random ones? Run in a study of labelled tile images: suggest.py METHOD
+
+For each seed a quarter of the patients are held out. The others' labels are hidden, and revealed 20 at a time
+as they are asked for. The score is macro F1 of the linear protocol on the method's frozen features.
+"""
+
+import numpy as np
+import pandas as pd
+import torch
+import typer
+from scipy import stats
+
+from histotailor.evaluation import protocols
+from histotailor.evaluation.scores import macro_f1
+from histotailor.inference.suggestion import reduced, suggest
+from histotailor.models.card import EncoderCard
+from histotailor.stages import layout
+from histotailor.stages.features import frozen_features
+from histotailor.stages.labelled import Labelled
+from histotailor.stages.study import Study
+from histotailor.training.device import Device
+
+ROUND, RANDOM = 20, 240
+
+
+def curves(features, index, classes, seed):
+    """The scores after each round, with suggested labels and with random ones."""
+    rng = np.random.default_rng(seed)
+    patients = rng.permutation(index.patient.unique())
+    held = index.patient.isin(patients[::4]).to_numpy()
+    pool, truth, groups = (
+        features[~held],
+        index.target.to_numpy()[~held],
+        index.loc[~held, ["site", "patient"]],
+    )
+
+    def score(rows):
+        logits = protocols.linear(classes, pool[rows], truth[rows])(torch.from_numpy(features[held]))
+        return macro_f1(index.target.to_numpy()[held], logits.argmax(1).numpy(), classes)
+
+    revealed, small, orders = (
+        np.full(len(pool), -1),
+        reduced(pool),
+        [rng.permutation(len(pool)) for _ in range(3)],
+    )
+    for count in range(ROUND, RANDOM + 1, ROUND):
+        rows, _ = suggest(small, revealed, groups, ROUND)
+        revealed[rows] = truth[rows]
+        yield count, score(revealed >= 0), np.mean([score(order[:count]) for order in orders])
+
+
+def main(method: str, seeds: int = 10) -> None:
+    study, about, folder = Study.open(), Labelled.load(), layout.PRETRAIN / method
+    tiles = about.tiles(EncoderCard.load(folder).encoder.view(about.size_um, about.size_px))
+    features = frozen_features(study, folder, tiles, Device.choose(study.local.device, study.workers))
+    rows = [row for seed in range(seeds) for row in curves(features, tiles.index, len(about.classes), seed)]
+    table = pd.DataFrame(rows, columns=["labels", "suggested", "random"]).groupby("labels")
+    means, errors = table.mean(), table.sem() * stats.t.ppf(0.975, seeds - 1)
+    print(means.join(errors, rsuffix=" ±95%").round(3).to_string())
+    enough = means.index[means.suggested >= means.random[RANDOM]]
+    print(
+        f"{RANDOM} random labels are first matched by {enough[0] if len(enough) else 'more'} suggested ones."
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,45 @@
+"""Which slides the pipeline maps, and what pathologists said of their patients."""
+
+import pandas as pd
+
+from histotailor.cohort.cohort import Cohort
+from histotailor.cohort.listing import NO
+from histotailor.cohort.names import plain
+from histotailor.problems import Problems
+
+SHOWN = 3
+GRADES = {"i": "1", "ii": "2", "iii": "3"}
+
+
+def slides_to_map(cohort: Cohort, problems: Problems) -> pd.DataFrame:
+    """Those that a `map` column names, or else a few annotated test slides, are `shown`.
+
+    All slides are `read` of the patients outside training whom a `pattern` or `grade` column describes.
+    """
+    slides = (
+        cohort.files[cohort.files.is_slide].drop_duplicates("source").sort_values("source", ignore_index=True)
+    )
+    given = cohort.groups[cohort.groups.x.isna()]
+    for name in ("map", "pattern", "grade"):
+        values = given[given.column.map(plain) == name].drop_duplicates("path").set_index("path").value
+        slides[name] = slides.path.map(values).astype("str").fillna("")
+    grades = slides.grade.map(plain).str.replace(r"^(grade|g)|\.0$", "", regex=True).replace(GRADES)
+    slides["grade"] = grades.where(grades.isin(GRADES.values()), "")  # another system's, such as Gleason's
+    for name in ("pattern", "grade"):
+        said = slides[slides[name] != ""]
+        agreed = said.groupby("patient")[name].filter(lambda own: own.map(plain).nunique() == 1)
+        for patient in said.patient.drop(agreed.index).unique():
+            problems.note(patient, f"its slides differ in {name}, so none is compared with the model's")
+        slides[name] = (
+            slides.patient.map(dict(zip(said.patient[agreed.index], agreed, strict=True)))
+            .astype("str")
+            .fillna("")
+        )
+
+    unseen = slides.role != "train"
+    slides["shown"] = ~slides["map"].str.lower().isin(NO)
+    if not slides.shown.any():
+        slides.loc[slides[unseen & slides.path.isin(cohort.labels.path)].index[:SHOWN], "shown"] = True
+    slides["read"] = unseen & ((slides.pattern != "") | (slides.grade != ""))
+    columns = ["source", "path", "mpp", "mask", "patient", "role", "pattern", "grade", "shown", "read"]
+    return slides.loc[slides.shown | slides.read, columns].reset_index(drop=True)

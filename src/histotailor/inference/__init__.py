@@ -1,0 +1,1 @@
+"""Using a trained model: maps, shares, grades, features, explanations and suggestions."""

@@ -1,0 +1,46 @@
+"""A tile's look, apart from what it shows: its stain, its focus and any ink. It tells unfamiliar tiles."""
+
+import numpy as np
+import pandas as pd
+
+from histotailor.slides.quality import sharpness
+from histotailor.slides.tissue import hues
+
+LOOK = ["green", "blue", "ink", "sharpness"]
+# Beyond the range of the training tiles, this much is still allowed: about what two labs' H&E differ by.
+TOLERANCE = np.array([0.03, 0.04, 0.1, 0.04])
+RARE = 0.005
+REASONS = {"ink": "ink", "green": "stain", "blue": "stain", "sharpness": "blur"}
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def look(image: np.ndarray) -> dict[str, float]:
+    """Of uint8 [H, W, 3]: the median shares of green and blue in its density, its ink, and its focus."""
+    step = max(1, len(image) // 56)
+    few = image[::step, ::step]
+    density = -np.log(np.maximum(few.reshape(-1, 3), 8) / np.float32(255))
+    density = density[density.sum(1) > 0.45]
+    shares = (
+        np.median(density / density.sum(1, keepdims=True), 0)
+        if len(density) > few.size / 100
+        else [np.nan] * 3
+    )
+    values = (shares[1], shares[2], hues(few, np.full(3, 255))[1].mean(), sharpness(image))
+    return dict(zip(LOOK, map(float, values), strict=True))
+
+
+def familiar(looks: pd.DataFrame) -> Ranges:
+    """Less ink and more sharpness than in training are no cause for doubt."""
+    low, high = (
+        looks[LOOK].quantile(RARE).fillna(0) - TOLERANCE,
+        looks[LOOK].quantile(1 - RARE).fillna(1) + TOLERANCE,
+    )
+    low["ink"], high["sharpness"] = 0, 9
+    return {name: (round(low[name], 4), round(high[name], 4)) for name in LOOK}
+
+
+def doubts(looks: pd.DataFrame, ranges: Ranges) -> np.ndarray:
+    """For each tile, why it is unfamiliar, or empty text."""
+    outside = [(looks[name] < ranges[name][0]) | (looks[name] > ranges[name][1]) for name in REASONS]
+    return np.select(outside, list(REASONS.values()), "")

@@ -1,0 +1,101 @@
+"""`histotailor score`: a trained model on someone else's labels."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histotailor.cohort import agreement, labelling
+from histotailor.cohort.cohort import SCALE_TOLERANCE, assemble
+from histotailor.cohort.places import Places
+from histotailor.cohort.settings import CohortSettings, LabelSettings
+from histotailor.cohort.survey import Remembered, survey
+from histotailor.evaluation import statistics
+from histotailor.evaluation.scores import by_group, probability_columns, score, with_probabilities
+from histotailor.export import write_csv
+from histotailor.inference.feed import apply, reader, require_scale
+from histotailor.models.model import Model
+from histotailor.problems import Problems, refusal
+from histotailor.slides.image import TileImage
+from histotailor.slides.look import doubts
+from histotailor.slides.slide import Slide
+from histotailor.store import seeded
+from histotailor.terminal import console, report
+from histotailor.training.device import Device
+from histotailor.use.predict import use_of
+
+
+def score_model(folder: Path, places: Places, out: Path, device: Device, settings: CohortSettings) -> None:
+    model, problems = device.place(Model(folder)), Problems()
+    card = model.card
+    if any(member.encoder.stain == "ihc" for member in card.members):
+        raise refusal(folder, "takes IHC, and only H&E can be scored")
+    found = survey(places, Remembered(), problems, settings.mask_values)
+    settings = settings.model_copy(update={"classes": card.classes})
+    cohort = assemble(found, settings, None, 0, card.size_um or np.nan, problems)
+    labels, images = cohort.labels, cohort.files[~cohort.files.is_slide]
+    for image in images[(images.size_um / (card.size_um or np.nan) - 1).abs() > SCALE_TOLERANCE][
+        :1
+    ].itertuples():
+        problems.block(image.path, f"covers {image.size_um:.0f} µm, and the model's tiles {card.size_um:.0f}")
+    if card.size_um and images.size_um.isna().any():
+        problems.note(
+            "--mpp", f"is not given, so each image is taken to cover the model's {card.size_um:.0f} µm"
+        )
+    problems.stop_if_blocked()
+    files = {file.path: places.locate(file.location, file.is_slide) for file in cohort.files.itertuples()}
+
+    def predicted(
+        tiles: pd.DataFrame, places: list[Any], read: Callable[[Any, int], np.ndarray]
+    ) -> pd.DataFrame:
+        probabilities, looks = apply(model, places, read, model.sizes_px, device, card.size_px)
+        tiles = with_probabilities(tiles, probabilities.reshape(len(tiles), len(card.classes)), card.classes)
+        return tiles.assign(unfamiliar=doubts(looks, card.familiar))
+
+    votes = [labels[~labels.is_slide].assign(x=0, y=0)]
+    tiles = agreement.agreed(votes[0])
+    parts = [predicted(tiles, list(tiles.path), lambda path, size: TileImage(files[path]).read(size))]
+    for _, marks in labels[labels.is_slide].groupby("source"):
+        first = marks.iloc[0]
+        with Slide(files[first.path], first.mpp) as slide:
+            size_um = require_scale(slide, card.size_um, max(model.sizes_px), settings.allow_enlarging)
+            own, _ = labelling.votes(slide, marks, size_um, LabelSettings(), seeded())
+            votes.append(own.assign(**first[["source", "path", "patient", "site"]]))
+            tiles = agreement.agreed(votes[-1])
+            parts.append(predicted(tiles, tiles[["x", "y"]].to_numpy().tolist(), reader(slide, size_um)))
+    if not sum(map(len, parts)):
+        raise refusal(str(places.labels), "gives no labelled tile")
+
+    keys = {
+        "method": card.provenance["method"],
+        "protocol": card.protocol,
+        "budget": card.budget,
+        "fold": card.fold,
+    }
+    columns = [
+        "path",
+        "x",
+        "y",
+        "patient",
+        "site",
+        "label",
+        "predicted",
+        *probability_columns(card.classes),
+        "unfamiliar",
+    ]
+    table = pd.concat(filter(len, parts), ignore_index=True)[columns].assign(**keys, split="external")
+    scores = score(table, card.classes)
+    intervals = [statistics.interval_of_one(table, card.classes, name) for name in scores["class"]]
+    scores = scores.join(pd.DataFrame(intervals, columns=["f1_low", "f1_high"]))
+    write_csv(scores.assign(synthetic=labels.synthetic.any(), use=use_of(card)), out / "scores.csv")
+    write_csv(by_group(table, cohort.groups, card.classes), out / "subgroups.csv")
+    table.to_parquet(out / "predictions.parquet", index=False)
+    report([*found.noted(), *problems, *agreement.notes(pd.concat(filter(len, votes)))])
+    console.print(
+        scores[["class", "f1", "f1_low", "f1_high", "auc", "tiles", "patients"]]
+        .round(3)
+        .to_string(index=False)
+    )
+    console.print(f"{(table.unfamiliar != '').mean():.0%} of the tiles scored are unfamiliar. {use_of(card)}")
