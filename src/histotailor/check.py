@@ -92,12 +92,12 @@ def _reruns(study: Study, found: scan.Scan, values: dict[str, Any]) -> dict[str,
         ) as repo:
             graph = repo.index.graph
             for stage in networkx.dfs_postorder_nodes(graph):
-                before = [own.addressing for own in graph.successors(stage) if own.addressing in reasons]
+                before = [own.name for own in graph.successors(stage) if own.name in reasons]
                 reason = _reason(stage, Path(folder)) or (
                     before and f"follows {before[0]}, if that gives something new"
                 )
                 if reason and stage.name != "scan":
-                    reasons[stage.addressing] = reason
+                    reasons[stage.name] = reason
     return reasons
 
 

@@ -80,7 +80,7 @@ def suggest(study: Study, count: int, out: Path, method: str | None) -> None:
         raise refusal("cohort", "has no unlabelled tile to suggest")
     _write(study, cohort, picks, out)
     console.print(
-        f"{len(picks)} tiles of {picks.patient.nunique()} patients, by the features of {method}, are in {out}."
+        f"{len(picks)} tiles of {picks.patient.nunique()} patients are in {out}, picked by {method}."
     )
 
 
