@@ -31,6 +31,19 @@ def entries(study):
     return {path: path.stat().st_mtime_ns for path in study.glob(".store/*/[!.]*") if len(path.name) == 32}
 
 
+def mend(study):
+    """Does what the manual says, only if DVC has left one of its own files half written."""
+    busy, lock = study / ".dvc/tmp/rwlock", study / "dvc.lock"
+    if (busy.exists() and not busy.read_text().endswith("}")) or (
+        lock.exists() and lock.stat().st_size % 4096 == 0
+    ):
+        print(
+            "  needed `histotailor clean`:",
+            succeed(study, "histotailor", "clean").splitlines()[0],
+            flush=True,
+        )
+
+
 def killed(template, study, kills, rng):
     """Kills `dvc repro` that often, or until it has finished. Returns where it was each time."""
     shutil.copytree(template, study)
@@ -46,12 +59,13 @@ def killed(template, study, kills, rng):
             start_new_session=True,
         )
         try:
-            output = process.communicate(timeout=rng.uniform(1, 22))[0]
+            output = process.communicate(timeout=rng.uniform(1, 11))[0]
             assert process.returncode == 0, output
             break
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
             places.append(["dvc", *re.findall(r"Running stage '(.*)'", process.communicate()[0])][-1])
+        mend(study)
         assert entries(study).items() >= kept.items(), "finished work was done again"
         kept = entries(study)
     succeed(study, "dvc", "repro")
@@ -68,6 +82,7 @@ def filled(template, disk, stages, rng):
             )
         result = call(study, "dvc", "repro", "--single-item", stage)
         (disk / "ballast").unlink()
+        mend(study)
         said = [line for line in result.stdout.splitlines() if re.match("error|ERROR", line)]
         assert "Traceback" not in result.stdout, result.stdout
         print(

@@ -16,7 +16,7 @@ from histotailor.phantom.staining import transmitted
 from histotailor.slides import Slide
 
 
-def main(model: Path = Path("data/models/best"), slides: int = 30, seed: int = 1) -> None:
+def main(model: Path = Path("data/models/best"), slides: int = 40, seed: int = 1) -> None:
     loaded, rows = Model(model), []
     for number in range(slides):
         truth = specimen(number, PhantomSettings(seed=seed))

@@ -79,10 +79,11 @@ def pin(release: Annotated[bool, typer.Option("--release", help="Remove the pin.
 
 @app.command()
 def clean() -> None:
-    """Clear the store of what the last run did not use. No result is lost."""
+    """Clear the store of what the last run did not use, and mend DVC's half-written files."""
     from histotailor.stages.study import Study
-    from histotailor.upkeep import clean
+    from histotailor.upkeep import clean, repair_dvc
 
+    repair_dvc()
     clean(Study.open())
 
 

@@ -1,17 +1,21 @@
 """Looking after a study: pinning its pretraining, listing its slides, and clearing its store."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
+from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+from voluptuous import Invalid
 
 from histotailor import store
 from histotailor.cohort.listing import list_slides
+from histotailor.config import read_yaml
 from histotailor.export import write_csv
 from histotailor.models.settings import COLOUR
-from histotailor.problems import Problems, refusal
+from histotailor.problems import InputError, Problems, refusal
 from histotailor.stages import layout, scan
 from histotailor.stages.sources import places
 from histotailor.stages.study import Study
@@ -51,6 +55,22 @@ def write_table(study: Study, out: Path) -> None:
     paths = [str(folder.resolve() / path) for path in list_slides(folder, Problems()).location]
     write_csv(pd.DataFrame({"path": paths}).assign(patient="", site="", mpp="", exclude=""), out)
     console.print(f"Fill in {out}, set cohort.slides to it, and keep it out of git.")
+
+
+def repair_dvc() -> None:
+    """DVC writes two files in place, and will not run if a kill or a full disk has left one half written."""
+    lock, busy = Path("dvc.lock"), Path(".dvc/tmp/rwlock")
+    try:
+        json.loads(busy.read_bytes() if busy.exists() else "{}")
+    except ValueError:
+        busy.unlink()
+        console.print(f"Removed {busy}, which was half written.")
+    try:
+        if lock.exists() and (locked := read_yaml(lock)):
+            COMPILED_LOCKFILE_SCHEMA(locked)
+    except (InputError, Invalid):
+        lock.unlink()
+        console.print(f"Removed {lock}, which was half written. DVC's run cache and the store rebuild it.")
 
 
 def clean(study: Study) -> None:

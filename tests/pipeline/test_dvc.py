@@ -131,3 +131,11 @@ def test_check_says_what_would_rerun_and_clean_keeps_what_the_last_run_used(stud
     before = set(study.glob(".store/*/*"))
     assert "Removed 1 entries" in succeed(study, "histotailor", "clean")
     assert before - set(study.glob(".store/*/*")) == {stale}
+
+
+def test_clean_mends_what_a_kill_leaves_of_dvcs_own_files(study):
+    (study / ".dvc/tmp/rwlock").write_text("")
+    (study / "dvc.lock").write_text((study / "dvc.lock").read_text()[:700] + "\n    - ")
+    assert call(study, "dvc", "status").returncode
+    assert succeed(study, "histotailor", "clean").count("half written") == 2
+    assert repro(study, "pretrain")[0] == set()

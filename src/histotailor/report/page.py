@@ -16,7 +16,7 @@ from histotailor.report.pictures import Example, Examples
 from histotailor.report.verdict import entries, score_name, verdict
 
 MOST_BUDGETS = 12
-MOST_TASKS = 24
+MOST_TASKS = 16
 
 
 @dataclass(frozen=True)

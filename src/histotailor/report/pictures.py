@@ -18,10 +18,10 @@ class Example(BaseModel):
     pictures: list[bytes]  # JPEG
 
     @classmethod
-    def of(cls, caption: str, pictures: np.ndarray) -> Self:
+    def of(cls, caption: str, pictures: np.ndarray, most: int = 5) -> Self:
         """From pictures [N, 3, H, W] in [0, 1]."""
         files = []
-        for picture in (pictures[:11].clip(0, 1) * 255).round().astype(np.uint8):
+        for picture in (pictures[:most].clip(0, 1) * 255).round().astype(np.uint8):
             image = Image.fromarray(picture.transpose(1, 2, 0))
             image.thumbnail((LARGEST_PX, LARGEST_PX))
             image.save(file := io.BytesIO(), "JPEG", quality=88)

@@ -9,5 +9,11 @@ from histotailor.tiles.view import View
 
 def pool_tiles(name: str, *views: View, stains: bool = True) -> Tiles:
     """A set's tiles in those views, each with its `patient`. Test and external patients are left out."""
-    tiles = Tiles.open(layout.shards(layout.TILES / name), layout.STAINS / name if stains else None)
-    return tiles.having(tiles.showing(*views).index.merge(pd.read_parquet(layout.POOL), on="source"))
+    files = layout.shards(layout.TILES / name)
+    tiles = Tiles.open(files, layout.STAINS / name if stains else None)
+    # There may be millions, so the text that they share is kept once.
+    index = tiles.index.astype({"source": "category", "view": "category"})
+    del tiles
+    patients = pd.read_parquet(layout.POOL).set_index("source").patient.astype("category")
+    index["patient"] = patients.reindex(index.source.cat.categories).array[index.source.cat.codes]
+    return Tiles(files, index[index.view.isin(map(str, views)) & index.patient.notna()])

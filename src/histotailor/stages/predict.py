@@ -138,6 +138,6 @@ def _explain(model: Model, about: Labelled) -> Examples:
         )
         if len(pictures) > 1:
             samples.append(
-                Example.of(f"{row.label}: {', '.join(pictures)}", np.stack(list(pictures.values())))
+                Example.of(f"{row.label}: {', '.join(pictures)}", np.stack(list(pictures.values())), most=11)
             )
     return Examples(samples=samples)
