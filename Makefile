@@ -37,7 +37,7 @@ lint: install
 	ruff check . && ruff format --check . && mypy && lint-imports
 
 test: lint
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-k8s: install
 	tests/cluster/with-cluster.sh "$(BIN)/pytest" -m cluster tests/cluster

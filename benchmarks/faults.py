@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import typer
@@ -44,11 +45,11 @@ def mend(study):
         )
 
 
-def killed(template, study, kills, rng):
-    """Kills `dvc repro` that often, or until it has finished. Returns where it was each time."""
+def killed(template, study, stages, kills, rng):
+    """Kills `dvc repro` a random time into each of some random stages. Returns where it was each time."""
     shutil.copytree(template, study)
     places, kept = [], {}
-    while len(places) < kills:
+    for target in sorted(rng.choices(range(len(stages)), k=kills)):
         process = subprocess.Popen(
             ["dvc", "repro"],
             cwd=study,
@@ -57,14 +58,16 @@ def killed(template, study, kills, rng):
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # which a background job ignores
         )
-        try:
-            output = process.communicate(timeout=rng.uniform(1, 11))[0]
-            assert process.returncode == 0, output
+        started = (found[1] for line in process.stdout if (found := re.match("Running stage '(.*)'", line)))
+        if not (place := next((name for name in started if name in stages[target:]), None)):
+            assert process.wait() == 0
             break
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
-            places.append(["dvc", *re.findall(r"Running stage '(.*)'", process.communicate()[0])][-1])
+        time.sleep(rng.uniform(0, 9 if place.startswith(("pretrain", "finetune", "label")) else 2))
+        os.killpg(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
+        places.append([place, *re.findall("Running stage '(.*)'", process.stdout.read())][-1])
+        process.wait()
         mend(study)
         assert entries(study).items() >= kept.items(), "finished work was done again"
         kept = entries(study)
@@ -107,7 +110,7 @@ def main(kills: int = 30, kills_per_study: int = 15, fill: bool = True, seed: in
 
         while kills > 0:
             study = folder / f"killed-{kills}"
-            places = killed(template, study, min(kills, kills_per_study), rng)
+            places = killed(template, study, stages, min(kills, kills_per_study), rng)
             assert (study / SCORES).read_bytes() == expected
             print(f"The same scores after {len(places)} kills, in: {', '.join(places)}", flush=True)
             kills -= len(places)

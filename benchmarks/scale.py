@@ -1,6 +1,6 @@
 """Time and memory at a usual size and at ten times that: python benchmarks/scale.py FOLDER [PART...]
 
-The parts are slides, tiles, labels and giant. Each command runs as DVC would run it, on one core, and the
+The parts are slides, tiles, labels, giant and mapped. Each stage runs as DVC would run it, on one core, and the
 memory is the most that its process held.
 """
 
@@ -129,6 +129,13 @@ def giant(folder, pixels):
     measure(study, "200,000 × 100,000 px, all tissue", "stage scan", "stage tile regions")
 
 
+def mapped(folder, pixels):
+    """With the model of the study that this is run in."""
+    write_pyramid(folder / "giant.tif", pixels[300:2348, 300:2348], 100_000, 80_000, 0.25, [1, 4, 16, 64])
+    model = Path("data/models/best").absolute()
+    measure(folder, "100,000 × 80,000 px, all tissue", f"predict {model} giant.tif --out maps")
+
+
 def main(folder: Path, parts: list[str] | None = typer.Argument(None)) -> None:  # noqa: B008
     truth = specimen(0, PhantomSettings(size_um=2700))
     pixels = transmitted(truth.concentrations, truth.stains)
@@ -137,6 +144,7 @@ def main(folder: Path, parts: list[str] | None = typer.Argument(None)) -> None: 
         tiles: [[400_000], [4_000_000]],
         labels: [[10_000], [100_000]],
         giant: [[]],
+        mapped: [[]],
     }
     for part, cases in sizes.items():
         for case in cases if not parts or part.__name__ in parts else ():

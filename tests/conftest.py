@@ -14,6 +14,16 @@ settings.load_profile("seeded")
 os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", DVC_NO_ANALYTICS="1")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that both workers end together."""
+    items.sort(
+        key=lambda item: (
+            item.path.stem not in ("test_dvc", "test_comparing"),
+            item.path.parent.name != "pipeline",
+        )
+    )
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "HISTOTAILOR_TEST_DATA" not in os.environ:

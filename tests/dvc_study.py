@@ -18,6 +18,7 @@ def environment(study):
         "PYTHONPATH": "src",
         "DVC_SITE_CACHE_DIR": str(study.parent / "site"),
         "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "",
     }
 
 

@@ -39,9 +39,17 @@ def build(settings: EncoderSettings, channels: int) -> tuple[Any, EncoderSetting
         raise refusal(f"encoder '{settings.name}'", *_explained(settings, error)) from None
     portable |= {name: getattr(settings, name) or network.pretrained_cfg[name] for name in ("mean", "std")}
     if settings.pretrained or settings.checkpoint:
-        stated = None if settings.checkpoint else network.pretrained_cfg.get("license")
+        stated = None if settings.checkpoint else _licence(network.pretrained_cfg, settings.name)
         portable["licence"] = settings.licence or stated or "unknown: see where its weights came from"
     return network, EncoderSettings.model_validate(settings.model_dump() | portable)
+
+
+def _licence(published: dict[str, Any], name: str) -> str | None:
+    from huggingface_hub import ModelCard
+
+    with suppress(Exception):  # a model need not have a card
+        return published.get("license") or ModelCard.load(published.get("hf_hub_id") or name).data.license
+    return None
 
 
 def published_config(network: Any, settings: EncoderSettings) -> dict[str, Any] | None:
@@ -112,7 +120,6 @@ class Transformers(nn.Module):
     """A vision model of the transformers library."""
 
     def __init__(self, settings: EncoderSettings, channels: int) -> None:
-        from huggingface_hub import ModelCard
         from transformers import AutoConfig, AutoModel, ImageProcessingMixin, logging
 
         super().__init__()
@@ -130,9 +137,6 @@ class Transformers(nn.Module):
             published = ImageProcessingMixin.get_image_processor_dict(source)[0]
             self.pretrained_cfg |= {name: published.get(f"image_{name}", IMAGENET[name]) for name in IMAGENET}
 
-        if settings.pretrained and not settings.checkpoint:
-            with suppress(Exception):  # a model need not have a card
-                self.pretrained_cfg["license"] = ModelCard.load(source).data.license
         if settings.pretrained or settings.checkpoint:
             whole, found = AutoModel.from_pretrained(
                 source, config=config, dtype=torch.float32, output_loading_info=True, **arguments
