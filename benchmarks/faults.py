@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import typer
@@ -23,6 +24,7 @@ from helpers import make_study
 
 from histotailor.phantom.cohort import write_cohort
 from histotailor.phantom.settings import PhantomSettings
+from histotailor.upkeep import repair_dvc
 
 SCORES = "data/results/scores.csv"
 
@@ -33,16 +35,9 @@ def entries(study):
 
 
 def mend(study):
-    """Does what the manual says, only if DVC has left one of its own files half written."""
-    busy, lock = study / ".dvc/tmp/rwlock", study / "dvc.lock"
-    if (busy.exists() and not busy.read_text().endswith("}")) or (
-        lock.exists() and lock.stat().st_size % 4096 == 0
-    ):
-        print(
-            "  needed `histotailor clean`:",
-            succeed(study, "histotailor", "clean").splitlines()[0],
-            flush=True,
-        )
+    """The part of `histotailor clean` that acts, and says so, only if DVC has left a file half written."""
+    with chdir(study):
+        repair_dvc()
 
 
 def killed(template, study, stages, kills, rng):
@@ -78,6 +73,7 @@ def killed(template, study, stages, kills, rng):
 
 def filled(template, disk, stages, rng):
     study = shutil.copytree(template, disk / "study")
+    (disk / "site").symlink_to(template.parent / "site")  # DVC's database, which would fail before any stage
     for stage in stages:
         with (disk / "ballast").open("wb") as ballast:
             os.posix_fallocate(

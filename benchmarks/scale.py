@@ -1,7 +1,7 @@
 """Time and memory at a usual size and at ten times that: python benchmarks/scale.py FOLDER [PART...]
 
-The parts are slides, tiles, labels, giant and mapped. Each stage runs as DVC would run it, on one core, and the
-memory is the most that its process held.
+The parts are slides, tiles, labels, giant and mapped. Each stage runs as DVC would run it, on one core.
+The memory is the most that its process held.
 """
 
 import shutil

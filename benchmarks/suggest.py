@@ -56,7 +56,7 @@ def main(method: str, seeds: int = 10) -> None:
     rows = [row for seed in range(seeds) for row in curves(features, tiles.index, len(about.classes), seed)]
     table = pd.DataFrame(rows, columns=["labels", "suggested", "random"]).groupby("labels")
     means, errors = table.mean(), table.sem() * stats.t.ppf(0.975, seeds - 1)
-    print(means.join(errors, rsuffix=" ±95%").round(3).to_string())
+    print(means.join(errors.add_suffix(" ±95%")).round(3).to_string())
     enough = means.index[means.suggested >= means.random[RANDOM]]
     print(
         f"{RANDOM} random labels are first matched by {enough[0] if len(enough) else 'more'} suggested ones."

@@ -87,9 +87,8 @@ def _reruns(study: Study, found: scan.Scan, values: dict[str, Any]) -> dict[str,
         Path(folder, PARAMS).write_text(json.dumps(values))
         for name in filter(Path.exists, map(Path, ("dvc.yaml", "dvc.lock"))):
             shutil.copy(name, folder)
-        with Repo(
-            folder, uninitialized=True, config={"core": {"no_scm": True, "site_cache_dir": f"{folder}/site"}}
-        ) as repo:
+        Path(folder, ".dvc").mkdir()
+        with Repo(folder, config={"core": {"no_scm": True, "site_cache_dir": f"{folder}/site"}}) as repo:
             graph = repo.index.graph
             for stage in networkx.dfs_postorder_nodes(graph):
                 before = [own.name for own in graph.successors(stage) if own.name in reasons]

@@ -19,7 +19,7 @@ CLASSES = ["<script>alert(1)</script>", "=1+1", "$\\frac{$", "NA"]
 def images(phantom, folder, labels):
     with Slide(phantom / "slides/synthetic-000.tif") as slide:
         for number in range(len(labels)):
-            Image.fromarray(slide.read(150 + number % 600, 300 + number // 6, 128, 32)).save(
+            Image.fromarray(slide.read(150 + number % 11 * 55, 150 + number // 11 * 55, 128, 32)).save(
                 folder / f"<img src=x>{number}.png"
             )
     rows = pd.DataFrame(
