@@ -4,6 +4,7 @@ Every study must end with the scores of an unbroken run, and keep all that was f
 mounts a small tmpfs, which takes root.
 """
 
+import compileall
 import os
 import random
 import re
@@ -73,6 +74,7 @@ def killed(template, study, stages, kills, rng):
 
 def filled(template, disk, stages, rng):
     study = shutil.copytree(template, disk / "study")
+    compileall.compile_dir(study / "src", quiet=1)  # as an install does
     (disk / "site").symlink_to(template.parent / "site")  # DVC's database, which would fail before any stage
     for stage in stages:
         with (disk / "ballast").open("wb") as ballast:

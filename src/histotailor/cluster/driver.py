@@ -119,9 +119,7 @@ class Driver:
         jobs, pods = self._jobs(), self.api.pods(f"{self.labels},{ROLE}=stage")
         for name, patience in self.running.items():
             if not (job := jobs.get(self.manifests.name(name))):
-                raise refusal(
-                    name, "its Job was deleted", "Run `make k8s-train` again: finished work is kept."
-                )
+                raise refusal(name, "was stopped, by a cancel or by the deletion of its Job")
             own = [pod for pod in pods if pod["metadata"]["labels"]["job-name"] == job["metadata"]["name"]]
             state = health.state(job, own, self.api.warnings)
             self.journal.follow(name, own)

@@ -1,5 +1,6 @@
 """What a Job is doing, and whether waiting for it can help."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -82,7 +83,7 @@ def _of_pod(pod: Object, section: str, warnings: Callable[[Object], list[Object]
         return State("running")
     if unplaced := _condition(pod, "PodScheduled", "False"):
         message = unplaced.get("message", "")
-        cause = message.partition(" preemption:")[0].strip(" .")
+        cause = re.split(" preemption:| no new claims", message)[0].strip(" .")
         if "persistentvolumeclaim" in message.lower():
             fix = f"Create the claim (k8s/overlays), or change its name in {TEMPLATE}."
             return State(
