@@ -31,7 +31,6 @@ LIBRARIES = ("dvc", "pandas", "pyarrow", "timm")
 # DVC's database of hashes is SQLite, which a network file system would break.
 DVC_CONFIG = f"""[core]
 no_scm = true
-autostage = false
 site_cache_dir = /tmp/dvc
 [cache]
 dir = {CACHE}
