@@ -53,7 +53,7 @@ def study(finished, tmp_path):
 
 
 def rows(study):
-    table = pd.read_csv(io.StringIO(succeed(study, "dvc", "exp", "show", "--csv")), na_values="-")
+    table = pd.read_csv(io.StringIO(succeed(study, "dvc", "exp", "show", "--csv")), na_values=["-", "!"])
     return table.dropna(subset="Experiment").set_index("Experiment")
 
 
