@@ -104,7 +104,9 @@ class Params(Settings):
             raise ValueError(f"summary.budget is {self.summary.budget}, which is not in budgets")
         for name, method in self.methods.items():
             Recipe.parse(method.pretrain, PARAMS, "methods", name, "pretrain")
-            FinetuneSettings.parse(method.finetune, PARAMS, "methods", name, "finetune")
+            FinetuneSettings.parse(
+                self.finetune.model_dump() | method.finetune, PARAMS, "methods", name, "finetune"
+            )
         return self
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from histotailor.models.encoder import Encoder
+from histotailor.models.variants import turn_hue
 from histotailor.pretext.autoencoder import Autoencoder, AutoencoderIHC
 from histotailor.pretext.contained import Contained, other_regions
 from histotailor.pretext.grid import Grid
@@ -20,7 +21,7 @@ from histotailor.slides.settings import ZoomSettings
 from histotailor.slides.tissue import Tissue
 from histotailor.stain.vahadane import REFERENCE
 from histotailor.tiles import shard
-from histotailor.training.augment import augment, mirror, symmetries, turn_hue
+from histotailor.training.augment import augment, mirror, symmetries
 from histotailor.training.settings import Augmentation
 from histotailor.training.task import Batch
 

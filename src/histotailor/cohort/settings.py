@@ -27,15 +27,15 @@ class CohortSettings(Settings):
 
 
 class SplitSettings(Settings):
-    test: float | Literal["rotate"] = 0.25
+    test: float | Literal["rotate", "sites"] = 0.25
     folds: int = Field(default=5, ge=1, le=100)
 
     @field_validator("test", mode="before")
     @classmethod
     def _share(cls, test: object) -> object:
         text = str(test).strip().lower()
-        if not re.fullmatch(r"rotate|0|0?\.\d+", text):
-            raise ValueError("give a share of patients from 0 to under 1, such as 0.25, or 'rotate'")
+        if not re.fullmatch(r"rotate|sites|0|0?\.\d+", text):
+            raise ValueError("give a share of patients from 0 to under 1, such as 0.25, 'rotate' or 'sites'")
         return text
 
     @model_validator(mode="after")

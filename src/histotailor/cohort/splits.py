@@ -18,6 +18,7 @@ from histotailor.store import lottery
 LEARNING = ("train", "rotate")
 # A single fold, and pretraining, validate on one part in this many.
 HOLD_OUT = 5
+MOST_SITES = 100
 
 
 def roles(
@@ -36,12 +37,18 @@ def roles(
         problems.block("split column", f"patient '{patient}' is in both train and test", "Choose one.")
     chosen = dict(zip(given.patient, given.split, strict=True))
 
+    if settings.test == "sites" and not chosen:
+        known = sites[(sites != "") & ~files.patient.isin(external)].groupby(files.patient).nunique()
+        for patient in known.index[known > 1]:
+            cause = f"holds out sites, and patient '{patient}' is from several"
+            problems.block("split.test", cause, "Give all of a patient's files one site.")
+
     def role(patient: str) -> str:
         if patient in external:
             return "external"
         if patient in chosen:
             return chosen[patient]
-        if settings.test == "rotate":
+        if isinstance(settings.test, str):
             return "train" if chosen else "rotate"
         return "test" if lottery("test", seed, caseless(patient)) < settings.test else "train"
 
@@ -49,8 +56,10 @@ def roles(
 
 
 def require_enough(labels: pd.DataFrame, settings: SplitSettings) -> None:
-    """Refuses labels (`patient`, `role`, `label`) that cannot fill the folds."""
+    """Refuses labels (`patient`, `role`, `label`, `site`) that cannot fill the folds."""
     learning = labels[labels.role.isin(LEARNING)]
+    if _by_site(learning, settings):
+        _require_sites(learning)
     found, needed = learning.patient.nunique(), max(2, settings.folds)
     if found < needed:
         cause = f"too few patients: {found} have labels outside the test set, and {needed} are needed"
@@ -64,21 +73,60 @@ def require_enough(labels: pd.DataFrame, settings: SplitSettings) -> None:
         raise refusal("split.test", cause, fix)
 
 
-def folds(labels: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.DataFrame:
-    """Each labelled `patient`'s `split` in each `fold`."""
+def _by_site(learning: pd.DataFrame, settings: SplitSettings) -> bool:
+    return settings.test == "sites" and (learning.role == "rotate").any()  # a split column overrides it
+
+
+def _require_sites(learning: pd.DataFrame) -> None:
+    if len(without := learning.patient[learning.site == ""]):
+        raise refusal(
+            "split.test", f"holds out sites, and '{without.iloc[0]}' has none", "Add a site column."
+        )
+    if (count := learning.site.nunique()) > MOST_SITES:
+        cause = f"holds out each site, and {count} sites are over the limit of {MOST_SITES}"
+        raise refusal("split.test", cause, "Group the sites, or use rotate.")
+    for site in learning.site.unique():
+        if learning.patient[learning.site != site].nunique() < 2:
+            cause = f"too few patients: holding out '{site}' leaves fewer than two with labels"
+            raise refusal("split.test", cause, "Label patients of another site.")
+
+
+def _deal(labels: pd.DataFrame, count: int, seed: int) -> dict[str, int]:
+    """Each patient's part, of `count` that are alike in their classes."""
     from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and `scan` has no use for it
 
-    require_enough(labels, settings)
-    learning = labels[labels.role.isin(LEARNING)]
-    count = settings.folds if settings.folds > 1 else min(HOLD_OUT, learning.patient.nunique())
     # The splitter wants a class with a tile for each part, and repeating every tile changes no proportion.
-    learning = learning.loc[learning.index.repeat(-(-count // learning.label.value_counts().max()))]
+    labels = labels.loc[labels.index.repeat(-(-count // labels.label.value_counts().max()))]
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
     part: dict[str, int] = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # the scores say so, by name
-        for number, (_, rows) in enumerate(splitter.split(learning, learning.label, learning.patient)):
-            part |= dict.fromkeys(learning.patient.iloc[rows], number)
+        for number, (_, rows) in enumerate(splitter.split(labels, labels.label, labels.patient)):
+            part |= dict.fromkeys(labels.patient.iloc[rows], number)
+    return part
+
+
+def _site_folds(labels: pd.DataFrame, learning: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """A fold for each site, which is its test. One part of the other sites' patients validates."""
+    patients = labels[["patient", "role"]].drop_duplicates().sort_values("patient")
+    tables = []
+    for fold, site in enumerate(sorted(learning.site.unique())):
+        others = learning[learning.site != site]
+        parts = patients.patient.map(_deal(others, min(HOLD_OUT, others.patient.nunique()), seed))
+        conditions = [patients.role != "rotate", parts.isna(), parts == parts.min()]
+        split = np.select(conditions, [patients.role, "test", "validation"], "train")
+        tables.append(pd.DataFrame({"patient": patients.patient, "fold": fold, "split": split}))
+    return pd.concat(tables, ignore_index=True)
+
+
+def folds(labels: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.DataFrame:
+    """Each labelled `patient`'s `split` in each `fold`."""
+    require_enough(labels, settings)
+    learning = labels[labels.role.isin(LEARNING)]
+    if _by_site(learning, settings):
+        return _site_folds(labels, learning, seed)
+    count = settings.folds if settings.folds > 1 else min(HOLD_OUT, learning.patient.nunique())
+    part = _deal(learning, count, seed)
 
     patients = labels[["patient", "role"]].drop_duplicates().sort_values("patient")
     parts, rotating = patients.patient.map(part), patients.role == "rotate"

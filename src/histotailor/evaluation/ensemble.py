@@ -36,10 +36,13 @@ def search(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return tenths / STEPS
 
 
-def combine(members: list[pd.DataFrame], classes: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
+def combine(
+    members: list[pd.DataFrame], classes: list[str], equal: bool = False
+) -> tuple[pd.DataFrame, np.ndarray]:
     """The ensemble's predictions and weights, from its members' predictions of the same tiles."""
-    tiles = members[0]
+    tiles, weights = members[0], np.full(len(members), 1 / len(members))
     probabilities = np.stack([member[probability_columns(classes)].to_numpy(float) for member in members])
-    validation = (tiles.split == "validation").to_numpy()
-    weights = search(probabilities[:, validation], numbers(tiles.label[validation], classes))
+    if not equal:
+        validation = (tiles.split == "validation").to_numpy()
+        weights = search(probabilities[:, validation], numbers(tiles.label[validation], classes))
     return with_probabilities(tiles, np.tensordot(weights, probabilities, 1), classes), weights

@@ -26,6 +26,7 @@ from histotailor.training.loop import Metrics, fit
 from histotailor.training.task import Batch, Plan, Task, classification
 
 NEVER = -1e4  # the logit of a class with no training tile
+WHITENING_FLOOR = 0.3  # of the mean variance: added to each, so that no direction is magnified without end
 
 
 class Supervised(Task):
@@ -69,26 +70,48 @@ def finetune(
 
 
 def embed(encoder: Encoder, tiles: Tiles, device: Device) -> np.ndarray:
-    """Features in float32: standardising them would magnify the rounding of mixed precision."""
+    """Features [N, variants, features]."""
     device.place(encoder).eval()
-    return infer(lambda batch: encoder(batch / 255), tiles, replace(device, precision=torch.float32))
+    if not encoder.settings.mixed_precision:  # standardising magnifies its rounding in a weak encoder
+        device = replace(device, precision=torch.float32)
+    return infer(lambda batch: encoder.of_variants(batch / 255), tiles, device)
 
 
-def linear(classes: int, features: np.ndarray, targets: np.ndarray) -> heads.Linear:
-    """Class-balanced logistic regression on standardised features, folded into one layer."""
+def whitening(variants: np.ndarray) -> np.ndarray:
+    """A basis [features, features] that shrinks the directions in which one tile's variants differ.
+
+    Those tell of colour and orientation, and finding them takes no labels. From [N, variants, features].
+    """
+    means = variants.mean(1, dtype=float)
+    scale = _scale(means)
+    differences = ((variants - means[:, None]) / scale).reshape(-1, len(scale))
+    variances, directions = np.linalg.eigh(differences.T @ differences)
+    basis = directions / np.sqrt(variances / (variances.mean() or 1) + WHITENING_FLOOR) / scale[:, None]
+    return basis / (np.sqrt((means @ basis).var(0).mean()) or 1)
+
+
+def _scale(features: np.ndarray) -> np.ndarray:
+    spread = features.std(0, dtype=float)
+    return np.where(spread > 1e-7 * np.abs(features).max(0), spread, 1)
+
+
+def linear(
+    classes: int, features: np.ndarray, targets: np.ndarray, c: float = 1, basis: np.ndarray | None = None
+) -> heads.Linear:
+    """Class-balanced logistic regression, on standardised features or in a basis, folded into one layer."""
     from sklearn.linear_model import LogisticRegression  # slow to import, and fine-tuning has no use for it
-    from sklearn.preprocessing import StandardScaler
 
     weights, biases = np.zeros((classes, features.shape[1])), np.full(classes, NEVER)
     present = np.unique(targets)
     biases[present] = 0
     if len(present) > 1:
-        scaler = StandardScaler().fit(features)
-        model = LogisticRegression(class_weight="balanced", max_iter=2000)
-        model.fit(scaler.transform(features), targets)
+        centre, scale = features.mean(0), _scale(features)
+        inputs = (features - centre) / scale if basis is None else (features - centre) @ basis
+        model = LogisticRegression(C=c, class_weight="balanced", max_iter=2000)
+        model.fit(inputs.astype(np.float32), targets)
         fitted = present[-len(model.coef_) :]  # with two classes, the first one's logit is zero
-        weights[fitted] = model.coef_ / scaler.scale_
-        biases[fitted] = model.intercept_ - weights[fitted] @ scaler.mean_
+        weights[fitted] = model.coef_ / scale if basis is None else model.coef_ @ basis.T
+        biases[fitted] = model.intercept_ - weights[fitted] @ centre
     return heads.linear(torch.from_numpy(weights), torch.from_numpy(biases))
 
 

@@ -1,12 +1,13 @@
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from histotailor.settings import Settings
 from histotailor.training.settings import Augmentation, Recipe
 
 ENSEMBLE = "ensemble"
+MIXED = "mixed"  # the protocol of an ensemble whose members have several
 
 Protocol = Literal["finetune", "linear", "cluster"]
 
@@ -27,6 +28,14 @@ class FinetuneSettings(Recipe):
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     balanced: bool = True
     test_views: int = Field(default=2, ge=1, le=4)
+    linear_c: PositiveFloat = 1.0  # of the linear protocol: the less, the stronger its penalty
+    refit: bool = False  # test and save a second fit, which trains on the validation labels too
+
+    @model_validator(mode="after")
+    def _free_to_refit(self) -> Self:
+        if self.refit and (self.patience or self.schedule == "plateau"):
+            raise ValueError("refit leaves no validation labels for patience or a plateau")
+        return self
 
 
 class KMeansSettings(Settings):
@@ -42,9 +51,10 @@ class SamplingSettings(Settings):
 
 class EnsembleSettings(Settings):
     members: list[str] | None = None  # None is every method
+    weights: Literal["search", "equal"] = "search"
 
 
 class SummarySettings(Settings):
     method: str = ENSEMBLE
-    protocol: Protocol | None = None  # None is the method's best on validation tiles
+    protocol: Protocol | Literal["mixed"] | None = None  # None is the method's best on validation tiles
     budget: Budget | None = None  # None is the largest

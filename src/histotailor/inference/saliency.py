@@ -31,6 +31,7 @@ def grad_cam(classifier: Classifier, tile: Tensor, target: int) -> Tensor:
     finally:
         for hook in hooks:
             hook.remove()
+    del outputs[len(outputs) // classifier.encoder.settings.variants :]  # the first is the tile as it is
     prefix = getattr(classifier.encoder.network, "num_prefix_tokens", 0)
     for output in reversed([own for own in outputs if isinstance(own, Tensor) and own.requires_grad]):
         if (features := _as_map(output.detach(), prefix)) is None:

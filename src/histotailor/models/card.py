@@ -2,14 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from histotailor.models.settings import EncoderSettings
 from histotailor.problems import refusal
 
-VERSION = 1
+VERSION = 2
 CARD = "card.json"
 WEIGHTS = "model.safetensors"
 LEAST = 1e-12  # a probability is no less than this before it is calibrated
@@ -17,7 +17,7 @@ RESEARCH = "For research use only. Not for diagnosis."
 
 
 class Card(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -27,8 +27,8 @@ class Card(BaseModel):
     def load(cls, folder: Path) -> Self:
         try:
             values = json.loads((folder / CARD).read_bytes())
-            if values["format"] != VERSION:
-                cause = f"has format {values['format']}, and this release reads format {VERSION}"
+            if values["format"] not in range(1, VERSION + 1):
+                cause = f"has format {values['format']}, and this release reads up to {VERSION}"
                 raise refusal(folder, cause, "Upgrade histotailor.")
             return cls.model_validate(values)
         except (OSError, ValueError, KeyError) as error:
@@ -42,7 +42,8 @@ class EncoderCard(Card):
 class Member(BaseModel):
     """One classifier."""
 
-    method: str
+    method: str  # which also names its files
+    protocol: str
     weight: float
     encoder: EncoderSettings
     size_px: int  # at which it reads a tile
@@ -67,3 +68,11 @@ class ModelCard(Card):
     familiar: dict[str, tuple[float, float]]  # the ranges of slides.look
     validation: dict[str, float | None]  # F1 of each class, and macro
     provenance: dict[str, str | int]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """In format 1, every member has the model's protocol."""
+        if values.get("format") != 1:
+            return values
+        return values | {"members": [own | {"protocol": values["protocol"]} for own in values["members"]]}

@@ -12,34 +12,44 @@ from torch.nn.functional import interpolate
 from histotailor.models import networks
 from histotailor.models.card import WEIGHTS, EncoderCard
 from histotailor.models.settings import EncoderSettings
+from histotailor.models.variants import VARIANTS
 from histotailor.problems import refusal
 
 
 class Encoder(nn.Module):
-    """A network with its scale, normalisation and pooling. It takes `views` images stacked by channel."""
+    """A network with its scale, normalisation and pooling. It takes `stacked` images, joined by channel."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: EncoderSettings, views: int = 1) -> None:
+    def __init__(self, settings: EncoderSettings, stacked: int = 1) -> None:
         super().__init__()
-        self.views = views
-        self.network, self.settings = networks.build(settings, 3 * views)
+        self.stacked = stacked
+        self.network, self.settings = networks.build(settings, 3 * stacked)
         self.features: int = getattr(self.network, "head_hidden_size", self.network.num_features)
         if settings.pooling:
             self.features = self.network.num_features * len(settings.pooling.split("+"))
             if "class" in settings.pooling and not getattr(self.network, "num_prefix_tokens", 0):
                 raise refusal(f"encoder '{settings.name}'", "has no class token", "Set its pooling to mean.")
         for name in ("mean", "std"):
-            values = torch.tensor(getattr(self.settings, name)).repeat(views)
+            values = torch.tensor(getattr(self.settings, name)).repeat(stacked)
             self.register_buffer(name, values[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        """[N, 3 × views, H, W] to [N, features]."""
+        """[N, 3 × stacked, H, W] to [N, features]."""
+        return self.of_variants(images).mean(1)
+
+    def of_variants(self, images: Tensor) -> Tensor:
+        """The features of each variant, as [N, variants, features]."""
+        apart = images.reshape(-1, 3, *images.shape[2:])
+        variants = (vary(apart).reshape(images.shape) for vary in VARIANTS[: self.settings.variants])
+        return torch.stack([self._features(variant) for variant in variants], 1)
+
+    def _features(self, images: Tensor) -> Tensor:
         parts = self.parts(images)
         inputs, pooling = self._prepared(torch.cat(parts)), self.settings.pooling
         features = networks.pooled(self.network, inputs, pooling) if pooling else self.network(inputs)
-        return features.unflatten(0, (len(parts), -1)).mean(0)
+        return features.float().unflatten(0, (len(parts), -1)).mean(0)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """Feature maps from fine to coarse, each half as wide as the last, for a decoder."""
@@ -64,12 +74,12 @@ class Encoder(nn.Module):
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def save(self, folder: Path) -> None:
-        """Saves it for one view. Summed kernels on an image equal stacked kernels on its repeats."""
+        """Saves it for one image. Summed kernels on an image equal stacked kernels on its repeats."""
         state = self.network.state_dict()
-        if self.views > 1:
+        if self.stacked > 1:
             layers = self.network.pretrained_cfg["first_conv"]
             for layer in [layers] if isinstance(layers, str) else layers:
-                state[f"{layer}.weight"] = state[f"{layer}.weight"].unflatten(1, (self.views, 3)).sum(1)
+                state[f"{layer}.weight"] = state[f"{layer}.weight"].unflatten(1, (self.stacked, 3)).sum(1)
         EncoderCard(encoder=self.settings).save(folder)
         save_weights(state, folder / WEIGHTS)
         if config := networks.published_config(self.network, self.settings):

@@ -48,13 +48,11 @@ class Model(nn.Module):
 
     def forward(self, tiles: Mapping[int, Tensor]) -> Tensor:
         """The same tiles at each of `sizes_px`, as uint8 [N, 3, H, W], to probabilities [N, classes]."""
-        # As in training: fine-tuned networks in the caller's precision, and frozen ones in full.
-        device = next(iter(tiles.values())).device
-        with (
-            nullcontext() if self.card.protocol == "finetune" else torch.autocast(device.type, enabled=False)
-        ):
-            votes = [
-                member.weight * classifier.probabilities(tiles[member.size_px], member.test_views)
-                for member, classifier in self.members
-            ]
+        votes = []
+        for member, classifier in self.members:
+            own = tiles[member.size_px]
+            # As when it was fitted: in the caller's precision, or in full.
+            mixed = member.protocol == "finetune" or member.encoder.mixed_precision
+            with nullcontext() if mixed else torch.autocast(own.device.type, enabled=False):
+                votes.append(member.weight * classifier.probabilities(own, member.test_views))
         return (torch.stack(votes).sum(0).clamp_min(LEAST).log() / self.card.temperature).softmax(1)

@@ -188,12 +188,13 @@ class Transformers(nn.Module):
 
 
 def pooled(network: Any, images: Tensor, pooling: str) -> Tensor:
-    """The class token, the mean of the other tokens or of the feature map, or both joined."""
+    """The class token, and the mean and spread of the other tokens or of the feature map: those named."""
     output, prefix = network.forward_features(images), getattr(network, "num_prefix_tokens", 0)
     if output.ndim == 4:
         channels_last = getattr(network, "output_fmt", "") == "NHWC"
         output = output.flatten(1, 2) if channels_last else output.flatten(2).mT
-    parts = {"class": output[:, 0], "mean": output[:, prefix:].mean(1)}
+    spread, mean = torch.std_mean(output[:, prefix:].float(), 1, correction=0)
+    parts = {"class": output[:, 0].float(), "mean": mean, "spread": spread}
     return torch.cat([parts[name] for name in pooling.split("+")], 1)
 
 

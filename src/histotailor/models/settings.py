@@ -16,7 +16,10 @@ class EncoderSettings(Settings):
     pretrained: bool = False
     checkpoint: str | None = None
     arguments: dict[str, Any] = Field(default={})
-    pooling: Literal["class", "mean", "class+mean"] | None = None  # None is the network's own
+    # None is the network's own.
+    pooling: Literal["class", "mean", "class+mean", "mean+spread", "class+mean+spread"] | None = None
+    variants: int = Field(default=1, ge=1, le=4)  # of each tile, whose features are averaged
+    mixed_precision: bool = False  # when frozen
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     size_px: int | None = Field(default=None, ge=16, le=1024)  # what the network takes

@@ -126,6 +126,7 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
         drawn["labels"] = figures.against_labels(curve, score)
 
     tests, groups = scored.at(scored.t_tests), scored.subgroups.merge(names)
+    sites = scored.at(groups).query("column == 'site' and `class` == @headline")
     groups = groups[(groups.entry == featured) & (groups.budget == scored.budget)]
     groups = groups.assign(group=groups.column + ": " + groups.value)
     groups["patients"] = groups.groupby(["split", "group"]).patients.transform("max")
@@ -141,6 +142,7 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
         else None,
         "verdicts": {budget: verdict(at_split[at_split.budget == budget]) for budget in budgets},
         "by_budget": tables.over_folds(curve, ["entry"], "budget"),
+        "by_site": tables.over_folds(sites, ["entry"], "value") if len(sites) else None,
         "by_class": {
             budget: tables.over_folds(own[own.budget == budget], ["entry"], "class") for budget in budgets
         },

@@ -10,7 +10,7 @@ import openslide
 from PIL import Image
 
 from histotailor.problems import refusal
-from histotailor.slides.jpeg import JpegLevel, jpeg_levels
+from histotailor.slides.direct import DirectLevel, direct_levels
 from histotailor.slides.readers import REPLACE, open_reader
 
 PLAUSIBLE_MPP = (0.05, 20.0)
@@ -22,14 +22,14 @@ RESAMPLING = Image.Resampling.BICUBIC
 
 
 class Level(NamedTuple):
-    """A level of the pyramid, or one that the JPEG decoder makes from it."""
+    """A level of the pyramid, or one that a decoder makes from it."""
 
     downsample: float
     shrink: int
     number: int
     width: int
     height: int
-    jpeg: JpegLevel | None
+    direct: DirectLevel | None
 
 
 class Slide:
@@ -59,6 +59,9 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self._reader.close()
         self._file.close()
+        for level in vars(self).pop("_levels", ()):
+            if level.direct:
+                level.direct.forget()
 
     def side(self, size_um: float) -> np.ndarray:
         """A square's width and height, in level-0 pixels."""
@@ -73,14 +76,16 @@ class Slide:
         side = self.side(size_um)
         usable = [level for level in self._levels if level.downsample <= side.min() / size_px * TOLERANCE]
         level = max(usable, key=lambda level: (level.downsample, -level.shrink), default=self._levels[0])
-        x, y, width, height = (float(length) / level.downsample for length in (x, y, *side))
+        corner, phase = (x, y), level.direct.phase if level.direct else 0
+        x, y = (float(length) / level.downsample + phase for length in corner)
+        width, height = (float(length) / level.downsample for length in side)
 
         # With a margin as wide as the filter, a tile equals the same crop of a larger read.
         margin = math.ceil(2 * max(1, width / size_px, height / size_px))
         left, top = math.floor(x) - margin, math.floor(y) - margin
         right, bottom = math.ceil(x + width) + margin, math.ceil(y + height) + margin
         if (right - left) * (bottom - top) > LARGEST_READ_PX and size_px > 1:
-            return self._read_in_quarters(x * level.downsample, y * level.downsample, size_um, size_px)
+            return self._read_in_quarters(*corner, size_um, size_px)
         box = (x - left, y - top, x - left + width, y - top + height)
         pixels = Image.fromarray(self._box(level, left, top, right, bottom))
         return np.array(pixels.resize((size_px, size_px), RESAMPLING, box))
@@ -96,7 +101,7 @@ class Slide:
     @cached_property
     def _levels(self) -> list[Level]:
         is_plain_tiff = self.properties["openslide.vendor"] in ("aperio", "generic-tiff")
-        direct = jpeg_levels(self.path) if is_plain_tiff else {}
+        direct = direct_levels(self.path, self._file.fileno()) if is_plain_tiff else {}
         levels = []
         for number, (width, height) in enumerate(self._reader.sizes):
             # OpenSlide divides rounded sizes, and its 3.9989 for a true 4 drifts across a slide.
@@ -104,10 +109,10 @@ class Slide:
             exact = round(downsample)
             if abs(self.width / exact - width) < 1 and abs(self.height / exact - height) < 1:
                 downsample = exact
-            jpeg = direct.get((width, height))
-            for shrink in (1, 2, 4, 8) if jpeg else (1,):
+            for own in direct.get((width, height)) or [None]:
+                shrink = own.shrink if own else 1
                 levels.append(
-                    Level(downsample * shrink, shrink, number, width // shrink, height // shrink, jpeg)
+                    Level(downsample * shrink, shrink, number, width // shrink, height // shrink, own)
                 )
         return levels
 
@@ -122,8 +127,8 @@ class Slide:
 
     def _decode(self, level: Level, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         try:
-            if level.jpeg:
-                return level.jpeg.read(self._file.fileno(), left, top, right, bottom, level.shrink)
+            if level.direct:
+                return level.direct.read(left, top, right, bottom)
             return self._reader.region(level.number, left, top, right, bottom)
         except (openslide.OpenSlideError, ValueError, RuntimeError, OSError) as error:
             raise refusal(self.path, f"holds damaged image data ({error})", REPLACE) from None

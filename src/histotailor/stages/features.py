@@ -27,8 +27,10 @@ def features_store(study: Study, identity: str) -> Store:
     return Store(study.store("finetune").entry(identity).with_suffix(".features"), "")
 
 
-def frozen_features(study: Study, encoder: Path, tiles: Tiles, device: Device) -> np.ndarray:
-    """[N, features], by the encoder in that folder."""
+def frozen_features(
+    study: Study, encoder: Path, tiles: Tiles, device: Device, apart: bool = False
+) -> np.ndarray:
+    """[N, features] by the encoder in that folder, or [N, variants, features] if they are wanted apart."""
     store, load = features_store(study, encoder_identity(encoder)), cache(partial(Encoder.load, encoder))
 
     def embed(chunk: Tiles) -> np.ndarray:
@@ -38,10 +40,15 @@ def frozen_features(study: Study, encoder: Path, tiles: Tiles, device: Device) -
         np.savez(folder / FEATURES, digests=chunk.digest.to_numpy("U16"), features=embed(tiles.having(chunk)))
 
     known: dict[str, np.ndarray] = {}
+    wanted = pd.Index(tiles.index.digest.unique())
 
     def remember(file: Path) -> None:
         with np.load(file) as saved:
-            known.update(zip(saved["digests"].tolist(), saved["features"], strict=True))
+            rows = np.flatnonzero(wanted.get_indexer(saved["digests"]) >= 0)
+            features = saved["features"][rows]
+            known.update(
+                zip(saved["digests"][rows].tolist(), features if apart else features.mean(1), strict=True)
+            )
 
     for file in sorted(store.folder.glob(f"[!.]*/{FEATURES}")):
         remember(file)

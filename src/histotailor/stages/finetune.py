@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from histotailor.evaluation.budgets import scored, subsets
-from histotailor.evaluation.scores import with_probabilities
+from histotailor.evaluation.scores import FIT, with_probabilities
 from histotailor.problems import Problems, refusal
 from histotailor.stages import layout
 from histotailor.stages.classes import named
@@ -40,15 +40,23 @@ def run(study: Study, method: str) -> None:
         for protocol in fitter.method.protocols:
             for budget, learning in chosen.items():
                 console.print(f"{method}: {protocol}, fold {fold}, budget {budget} ({len(learning)} labels)")
-                held = pd.concat([learning[learning.split == "validation"], unseen])
-                fitted = fitter.fit(protocol, learning, seed, f"{protocol}/{budget}/fold{fold}")
-                table = held[TILE].assign(method=method, protocol=protocol, budget=budget, fold=fold)
-                table = with_probabilities(table, fitter.predict(protocol, fitted, held), about.classes)
-                tables.append(table.assign(labels=len(learning)))
+                title, validation = (
+                    f"{protocol}/{budget}/fold{fold}",
+                    learning[learning.split == "validation"],
+                )
+                first = fitted = fitter.fit(protocol, learning, seed, title)
+                if fitter.method.finetune.refit:
+                    fitted = fitter.fit(protocol, learning.assign(split="train"), seed, f"{title}/refit")
+                for fit, held in ((first, validation), (fitted, unseen)):
+                    if len(held):
+                        table = held[TILE].assign(method=method, protocol=protocol, budget=budget, fold=fold)
+                        table = with_probabilities(table, fitter.predict(protocol, fit, held), about.classes)
+                        tables.append(table.assign(labels=len(learning)))
             # Budgets rise, so this is the fit of the largest.
             fitter.keep(protocol, fitted, out / f"{protocol}-{fold}")
-    pd.concat(tables).to_parquet(out / layout.PREDICTIONS, index=False)
-    study.tracker.log({"fits": len(tables)})
+    predictions = pd.concat(tables)
+    predictions.to_parquet(out / layout.PREDICTIONS, index=False)
+    study.tracker.log({"fits": len(predictions.drop_duplicates(FIT))})
 
 
 def refuse_seen(encoder: Path, scored: pd.DataFrame) -> None:

@@ -14,6 +14,7 @@ from histotailor.models.card import WEIGHTS, EncoderCard, Member
 from histotailor.models.encoder import Encoder, save_weights
 from histotailor.models.model import Classifier
 from histotailor.models.settings import COLOUR
+from histotailor.problems import refusal
 from histotailor.stages import layout
 from histotailor.stages.features import encoder_identity, features_store, frozen_features
 from histotailor.stages.labelled import Labelled
@@ -27,6 +28,7 @@ from histotailor.training.device import Device
 from histotailor.training.loop import Metrics
 
 HEAD = "head.safetensors"
+MOST_WHITENING = 1024  # unlabelled tiles
 
 
 class Fitter:
@@ -63,6 +65,31 @@ class Fitter:
             ),
         )
 
+    @cached_property
+    def _whitening(self) -> Path | None:
+        """The store's entry for the linear protocol's basis, if the encoder has variants."""
+        if self.settings.variants == 1:
+            return None
+        tiles = pool_tiles("patches", self.view, stains=False)
+        tiles = tiles.having(tiles.index.sort_values("digest")[:MOST_WHITENING])
+        if not tiles:
+            cause = "no patient outside the test set has patches to learn its variants from"
+            raise refusal(f"methods.{self.name}", cause, f"See {layout.TILES}/patches/thumbnails.")
+
+        def build(folder: Path) -> None:
+            variants = frozen_features(self.study, self.folder, tiles, self.device, apart=True)
+            np.save(folder / "basis.npy", protocols.whitening(variants))
+
+        return self.store.resumable((self.identity, tiles.index[["digest"]]), build)
+
+    def _settings(self, protocol: str) -> object:
+        """What a fit under the protocol depends on, besides the encoder and the labels."""
+        if protocol == "linear":
+            return self.method.finetune.linear_c, self._whitening and self._whitening.name
+        if protocol == "cluster":
+            return self._centres.name, self.empty
+        return self.method.finetune.model_dump(exclude={"linear_c", "refit"})
+
     def _test_views(self, protocol: str) -> int:
         return self.method.finetune.test_views if protocol == "finetune" else 1
 
@@ -72,10 +99,7 @@ class Fitter:
         contents = (
             self.tiles.having(learning).contents().drop(columns=["path", "patient", "site", "role", "label"])
         )
-        settings: object = self.method.finetune if protocol == "finetune" else None
-        if protocol == "cluster":
-            settings = self._centres.name, self.empty
-        key = (self.identity, protocol, settings, self.classes, contents, seed)
+        key = (self.identity, protocol, self._settings(protocol), self.classes, contents, seed)
 
         def log(metrics: Metrics) -> None:
             self.study.tracker.log({f"{title}/{name}": value for name, value in metrics.items()})
@@ -84,7 +108,9 @@ class Fitter:
             head: torch.nn.Module
             targets = train.target.to_numpy()
             if protocol == "linear":
-                head = protocols.linear(self.classes, self.features[train.index], targets)
+                basis = np.load(self._whitening / "basis.npy") if self._whitening else None
+                c = self.method.finetune.linear_c
+                head = protocols.linear(self.classes, self.features[train.index], targets, c, basis)
             elif protocol == "cluster":
                 centres = np.load(self._centres / "centres.npy")
                 head = protocols.cluster(
@@ -128,7 +154,7 @@ class Fitter:
     def keep(self, protocol: str, fitted: Path, out: Path) -> None:
         """Puts a fit in the stage's output, as a member of a model."""
         facts = {"size_px": self.view.size_px, "test_views": self._test_views(protocol)}
-        member = Member(method=self.name, weight=1, encoder=self.settings, **facts)
+        member = Member(method=self.name, protocol=protocol, weight=1, encoder=self.settings, **facts)
         weights, head = member.files(out)
         link((fitted if protocol == "finetune" else self.folder) / WEIGHTS, weights)
         link(fitted / HEAD, head)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from histotailor.cohort.files import fingerprint
-from histotailor.config import Method, Params
+from histotailor.config import Params
 from histotailor.evaluation.settings import FinetuneSettings, Protocol
 from histotailor.models.settings import COLOUR, EncoderSettings
 from histotailor.stages.study import Study
@@ -29,8 +29,9 @@ class MethodFacts(NamedTuple):
 
 
 def resolve(params: Params, name: str) -> Resolved:
-    colour = Method(encoder=EncoderSettings(name=COLOUR), protocols=["linear"])
-    method = params.methods.get(name, colour)
+    if name == COLOUR:  # the baseline is the same in every study
+        return Resolved(EncoderSettings(name=COLOUR), Recipe(), FinetuneSettings(), ["linear"])
+    method = params.methods[name]
     encoder = method.encoder or params.encoder
     return Resolved(
         # A pretext task teaches the network the scale of the study's tiles.

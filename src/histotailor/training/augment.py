@@ -1,13 +1,12 @@
 """Augmentation of whole batches, on the device."""
 
-import math
-
 import torch
 from kornia.color import rgb_to_grayscale
 from kornia.filters import gaussian_blur2d
 from kornia.geometry.transform import get_affine_matrix2d, warp_affine
 from torch import Tensor
 
+from histotailor.models.variants import turn_hue
 from histotailor.stain.vahadane import concentrations
 from histotailor.training.settings import Augmentation
 
@@ -71,10 +70,3 @@ def augment(tiles: Tensor, stains: Tensor, settings: Augmentation) -> Tensor:
             blurred = gaussian_blur2d(images, images.shape[-1] // 48 * 2 + 3, sigma.clamp_min(0.1))
             images = torch.where(uniform(0, 1, 1, 1, 1) < settings.blur, blurred, images)
     return images.clamp_(0, 1)
-
-
-def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
-    """Rotates colours about the grey axis: a third of a turn makes red green."""
-    angle, grey = 2 * math.pi * turns, images.mean(1, keepdim=True)
-    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
-    return grey + (images - grey) * angle.cos() + across * angle.sin()

@@ -1,0 +1,3 @@
+match:
+  task:
+    _target_: histotailor.pretext.match.Match
