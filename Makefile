@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
-export SET NAME RUN
+PEERS ?= .peers
+export PEERS
 
-.PHONY: demo install preset compare k8s-train k8s-attach k8s-fetch k8s-cancel k8s-list test test-k8s lint
+.PHONY: demo install lint test test-k8s test-wheel test-gpu bench docs
 
 demo: install
 	"$(BIN)/dvc" repro
@@ -14,24 +15,11 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv "$(VENV)"
-	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev,s3,transformers]"
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev,s3]"
 	touch $@
 
-# xargs splits SET as a shell would, quotes included, but runs and expands nothing in it.
-preset: install
-	@printf '%s' "$$SET" | xargs histotailor preset "$(P)"
-
-compare: install
-	@histotailor compare "$$NAME"
-
-k8s-train: install
-	@histotailor cluster train $(if $(DRY),--dry-run) $(if $(DETACH),--detach) $(if $(ALL),--all)
-
-k8s-attach k8s-fetch: k8s-%: install
-	@histotailor cluster $* $${RUN:+"$$RUN"} $(if $(ALL),--all)
-
-k8s-cancel k8s-list: k8s-%: install
-	@histotailor cluster $* $${RUN:+"$$RUN"}
+include study.mk
+$(STUDY): install
 
 lint: install
 	ruff check . && ruff format --check . && mypy && lint-imports
@@ -41,3 +29,26 @@ test: lint
 
 test-k8s: install
 	tests/cluster/with-cluster.sh "$(BIN)/pytest" -m cluster tests/cluster
+
+test-wheel: install
+	"$(BIN)/pytest" -m wheel tests/test_wheel.py
+
+test-gpu: install
+	"$(BIN)/python" -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU")'
+	"$(BIN)/pytest" -k cuda tests/training
+	"$(BIN)/python" benchmarks/speed/run.py gpu --repeats 1
+
+docs: install
+	"$(BIN)/python" docs/parameters.py
+
+bench: $(PEERS)/.installed
+	"$(BIN)/python" benchmarks/speed/run.py $(PARTS)
+
+# The peers' environment sees ours, and installs nothing into it.
+PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
+$(PEERS)/.installed: benchmarks/speed/peers.txt $(VENV)/.installed
+	"$(BIN)/python" -m venv "$(PEERS)"
+	"$(BIN)/python" -c '$(PACKAGES)' > "$$("$(PEERS)/bin/python" -c '$(PACKAGES)')/ours.pth"
+	"$(PEERS)/bin/pip" install --quiet --requirement $<
+	"$(PEERS)/bin/pip" install --quiet --no-deps tiatoolbox==2.1.3
+	touch $@

@@ -95,6 +95,7 @@ stages:
       - data/results/predictions.parquet
       - data/results/splits.csv
       - data/results/statistics
+      - data/models
       - data/labelled
       - data/stains
       - data/pretrain

@@ -20,7 +20,7 @@ phantom:                           # the built-in synthetic cohort, drawn if coh
   seed: 0
 
 split:
-  test: 0.25                       # a share of patients, or rotate
+  test: 0.25                       # a share of patients, rotate, or sites
   folds: 3
 
 tile:
@@ -58,6 +58,8 @@ encoder:                           # for the methods that name none
   library: timm
   checkpoint: null
   pooling: null
+  variants: 1
+  mixed_precision: false
   mean: null
   std: null
   size_px: null
@@ -101,6 +103,8 @@ finetune:
   label_smoothing: 0.1
   balanced: true
   test_views: 2
+  linear_c: 1.0
+  refit: false
 
 cluster:
   count: 50
@@ -123,6 +127,7 @@ summary:                           # the row of `dvc exp show`
 
 ensemble:
   members: [contained, grid, stain] # null: every method
+  weights: search                   # or equal
 
 methods:                           # `colour` is always scored beside these
   scratch: {}

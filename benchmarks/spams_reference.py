@@ -1,5 +1,6 @@
 """Vahadane's separation by SPAMS, as Ding et al. ran it, and the objective that both sides minimise."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,3 +50,12 @@ def lasso(density: np.ndarray, stains: np.ndarray) -> np.ndarray:
 def objective(tissue: np.ndarray, stains: np.ndarray) -> float:
     amounts = lasso(tissue, stains)
     return 0.5 * np.square(tissue - stains @ amounts).sum() + SPARSITY * amounts.sum()
+
+
+def timed(tiles: np.ndarray) -> tuple[int, float, list[np.ndarray]]:
+    """The count, the seconds of its two solver calls alone, and the vectors."""
+    prepared, start = [densities(tile) for tile in tiles], time.perf_counter()
+    found = [dictionary(tissue) for _, tissue in prepared]
+    for (density, _), stains in zip(prepared, found, strict=True):
+        lasso(density, stains)
+    return len(tiles), time.perf_counter() - start, found

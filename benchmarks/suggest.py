@@ -11,7 +11,7 @@ import typer
 from scipy import stats
 
 from histotailor.evaluation import protocols
-from histotailor.evaluation.scores import macro_f1
+from histotailor.evaluation.scores import confusion, macro_f1
 from histotailor.inference.suggestion import reduced, suggest
 from histotailor.models.card import EncoderCard
 from histotailor.stages import layout
@@ -36,7 +36,7 @@ def curves(features, index, classes, seed):
 
     def score(rows):
         logits = protocols.linear(classes, pool[rows], truth[rows])(torch.from_numpy(features[held]))
-        return macro_f1(index.target.to_numpy()[held], logits.argmax(1).numpy(), classes)
+        return macro_f1(confusion(index.target.to_numpy()[held], logits.argmax(1).numpy(), classes))
 
     revealed, small, orders = (
         np.full(len(pool), -1),

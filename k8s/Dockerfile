@@ -10,9 +10,9 @@ RUN python3 -m venv /opt/venv
 COPY constraints.txt /opt/source/
 RUN pip install --constraint /opt/source/constraints.txt torch torchvision
 
-COPY pyproject.toml README.md LICENSE /opt/source/
-COPY src /opt/source/src
-RUN pip install --constraint /opt/source/constraints.txt "/opt/source[s3,transformers]"
+# In a study this is a wheel, and in histotailor's own repository the source. .dockerignore keeps out the rest.
+COPY . /opt/source
+RUN cd /opt/source && pip install --constraint constraints.txt "$(ls ./histotailor-*.whl 2>/dev/null || echo .)[s3]"
 
 USER 10001:10001
 CMD ["histotailor", "--help"]

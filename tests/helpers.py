@@ -20,6 +20,16 @@ from histotailor.tiles.tiles import Tiles
 REPOSITORY = Path(__file__).parent.parent
 TINY = EncoderSettings(name="resnet10t", arguments={"channels": [8, 8, 16, 16], "stem_width": 8})
 CONTEXT = Context(TINY, StainSettings(), 32, 2, [32, 64, 128, 256])
+SMALL = [
+    f"encoder={TINY.model_dump_json()}",
+    "tile={size_um: 128, size_px: 32}",
+    "pretrain={epochs: 1, samples: 64}",
+    "finetune={epochs: 1, samples: 64}",
+    "split={test: 0.3, folds: 2}",
+    "ensemble.members=null",
+    "~methods.contained",
+    "~methods.stain",
+]
 
 
 def error(a, b):
@@ -49,33 +59,10 @@ def make_study(folder, *overrides):
     shutil.copytree(REPOSITORY / "pipelines", folder / "pipelines", dirs_exist_ok=True)
     (folder / "params.yaml").write_text("{}")
     (folder / "local.yaml").write_text("workers: 1\ndevice: cpu\nwandb: {mode: disabled}\n")
-    small = [
-        f"encoder={TINY.model_dump_json()}",
-        "tile={size_um: 128, size_px: 32}",
-        "pretrain={epochs: 1, samples: 64}",
-        "finetune={epochs: 1, samples: 64}",
-        "split={test: 0.3, folds: 2}",
-        "ensemble.members=null",
-        "~methods.contained",
-        "~methods.stain",
-    ]
-    write_preset("demo", [*small, *overrides], folder)
+    write_preset("demo", [*SMALL, *overrides], folder)
     return folder
 
 
-STAGES = (
-    "scan",
-    "sheets",
-    "label",
-    "tile",
-    "stain",
-    "pretrain",
-    "finetune",
-    "evaluate",
-    "predict",
-    "report",
-    "summary",
-)
 OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results", "predict": "maps"}
 
 
@@ -84,7 +71,7 @@ def run(*stages):
     study = Study.open()
     methods = [*study.params.methods]
     keys = {"tile": layout.SETS, "stain": layout.SETS, "pretrain": methods, "finetune": ["colour", *methods]}
-    for stage in stages or [name for name in STAGES if name != "report"]:
+    for stage in stages or [name for name in layout.STAGES if name != "report"]:
         if stage != "scan":
             shutil.rmtree(layout.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)
         for arguments in [[key] for key in keys[stage]] if stage in keys else [[]]:

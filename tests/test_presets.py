@@ -1,6 +1,8 @@
+import runpy
 import shutil
 import subprocess
 import sys
+from functools import reduce
 
 import pytest
 from helpers import REPOSITORY
@@ -119,13 +121,20 @@ def test_scan_evaluate_and_report_do_not_import_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_every_parameter_is_documented():
-    def keys(values):
-        for key, value in values.items():
-            yield key
-            if isinstance(value, dict) and key != "methods":
-                yield from keys(value)
+def test_the_page_of_parameters_is_what_the_schema_gives():
+    generated = runpy.run_path(str(REPOSITORY / "docs/parameters.py"))["page"]()
+    assert "| `finetune.augment.stain` | `0.3` |" in generated
+    assert generated == (REPOSITORY / "docs/parameters.md").read_text(), "run `make docs`"
 
-    page = (REPOSITORY / "docs/parameters.md").read_text()
-    defaults = Params(methods={"scratch": {}}).model_dump()
-    assert [key for key in keys(defaults) if f"{key}`" not in page and f"`{key}." not in page] == []
+
+def test_a_params_file_of_the_first_release_has_every_key_that_dvc_asks_for():
+    """So a new parameter goes inside a section that is there already, with a default that changes nothing."""
+    old = read_yaml(REPOSITORY / "tests/released/params.yaml")
+    assert Params.parse(old, "params.yaml") == Params.parse(
+        read_yaml(REPOSITORY / "params.yaml"), "params.yaml"
+    )
+    for name, stage in read_yaml(REPOSITORY / "dvc.yaml")["stages"].items():
+        for key in stage.get("do", stage).get("params", ()):
+            if "$" not in key:
+                *parents, last = key.split(".")
+                assert last in reduce(dict.get, parents, old), (name, key)

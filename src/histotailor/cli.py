@@ -1,7 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that the help is instant."""
 
+import atexit
+import gc
 import os
 import re
+import shlex
 import signal
 import sys
 from importlib import import_module
@@ -12,6 +15,7 @@ import typer
 
 from histotailor.cluster import commands as cluster
 from histotailor.problems import InputError
+from histotailor.stages.layout import Stage
 from histotailor.use import commands as use
 
 app = typer.Typer(
@@ -22,6 +26,37 @@ app = typer.Typer(
 )
 app.add_typer(use.app)
 app.add_typer(cluster.app, name="cluster")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")],
+    overrides: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE, or ~KEY to remove one.")] = None,
+    slides: Annotated[Path | None, typer.Option(help="A folder of slides, or a table.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="Annotation files, class folders or a table.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="By default laptop, or with no files of yours, demo.")
+    ] = None,
+) -> None:
+    """Start a study repository. No file is overwritten."""
+    from histotailor.init import init
+
+    paths = {key: path for key, path in (("slides", slides), ("labels", labels)) if path}
+    init(folder, name := preset or ("laptop" if paths else "demo"), paths, overrides or [])
+    typer.echo(f"Made a study with the preset '{name}'. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+@app.command()
+def upgrade(
+    keep_encoders: Annotated[
+        bool, typer.Option("--keep-encoders", help="Tile and pretrain nothing again.")
+    ] = False,
+) -> None:
+    """Move a study to the release that is installed, and say what will rerun."""
+    from histotailor.stages.study import Study
+    from histotailor.upgrade import upgrade
+
+    upgrade(Study.open(), keep_encoders)
 
 
 @app.command()
@@ -117,19 +152,7 @@ def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = P
 
 @app.command()
 def stage(
-    name: Literal[
-        "scan",
-        "sheets",
-        "tile",
-        "stain",
-        "label",
-        "pretrain",
-        "finetune",
-        "evaluate",
-        "predict",
-        "report",
-        "summary",
-    ],
+    name: Stage,
     key: Annotated[str | None, typer.Argument(help="The set of tiles, or the method.")] = None,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Instead of local.yaml's.")] = None,
     parts: Annotated[int, typer.Option(min=1, help="Split tile or stain, and only fill the store.")] = 1,
@@ -158,6 +181,9 @@ def stage(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Importing torch makes a million objects, and searching them for garbage adds a second to every stage.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a terminal may lack µ and ±
     # Unwinding removes drafts. A container's first process would otherwise ignore the signal.

@@ -51,26 +51,48 @@ class Params(Settings):
     """All that changes a result."""
 
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds the splits, budgets, region caps and training."""
     cohort: CohortSettings = CohortSettings()
+    """Your files: see [Your own data](your-data.md)."""
     phantom: PhantomSettings = PhantomSettings()
+    """The built-in cohort, which is drawn when `cohort.slides` is `data/phantom/slides.csv`."""
     split: SplitSettings = SplitSettings()
+    """Splits, always by patient."""
     tile: TileSettings = TileSettings()
+    """What gets a label."""
     regions: RegionSettings = RegionSettings()
+    """The unlabelled tiles that most pretext tasks see."""
     zooms: ZoomSettings = ZoomSettings()
+    """Concentric views, for `magnification` and `jigmag`."""
     patches: PatchSettings = PatchSettings()
+    """Random unlabelled tiles, for the autoencoders, the `cluster` protocol and encoders with variants."""
     label: LabelSettings = LabelSettings()
+    """How annotations become tiles."""
     stain: StainSettings = StainSettings()
+    """Stain separation."""
     encoder: EncoderSettings = EncoderSettings()
+    """For the methods that name none."""
     pretrain: Recipe = Recipe()
+    """How pretext tasks train."""
     finetune: FinetuneSettings = FinetuneSettings()
+    """How labels are fitted."""
     cluster: KMeansSettings = KMeansSettings()
+    """The `cluster` protocol."""
     protocols: list[Protocol] = Field(default=["finetune"], min_length=1)
+    """`finetune` trains end to end. `linear` fits logistic regression on frozen features. `cluster` gives
+    each k-means cluster of frozen features its labels' majority."""
     budgets: list[Budget] = Field(default=["100%"], min_length=1)
+    """Shares (`50%`) or counts (`100`) of each fold's labels, validation included."""
     sampling: SamplingSettings = SamplingSettings()
+    """Which labels are drawn."""
     headline: str = "macro"
+    """`macro`, or the class whose F1 decides the verdict."""
     summary: SummarySettings = SummarySettings()
+    """The [row of `dvc exp show`](comparing.md#experiments)."""
     ensemble: EnsembleSettings = EnsembleSettings()
+    """The method `ensemble`."""
     methods: dict[str, Method] = Field(min_length=1)
+    """A name for each [method](#methods-and-tasks) to compare."""
 
     @field_validator("methods")
     @classmethod
@@ -135,13 +157,21 @@ class Local(Settings):
     """What belongs to a machine, and changes no result."""
 
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."""
     workers: int | None = Field(default=None, ge=1)
+    """Processes for tiling, and threads for torch and decoding; null for all cores."""
     slides: str | None = None
+    """Where `cohort.slides` is mounted here."""
     labels: str | None = None
+    """Where `cohort.labels` is mounted here."""
     store: str = ".store"
+    """Keep it on the study's file system, so that outputs are links and not copies."""
     weights: str | None = None
+    """The folder that `histotailor fetch` filled. Nothing is then downloaded."""
     wandb: WandbSettings = WandbSettings()
+    """See [Comparing methods](comparing.md#weights--biases)."""
     cluster: ClusterSettings = ClusterSettings()
+    """See [On a Kubernetes cluster](cluster.md#cluster-in-localyaml)."""
 
 
 def read_yaml(path: Path) -> Any:

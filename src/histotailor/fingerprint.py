@@ -14,7 +14,15 @@ PACKAGE = "histotailor"
 # These change no result. The schema imports every part's settings, whose values are dependencies themselves.
 NOT_FOLLOWED = {
     f"{PACKAGE}.{name}"
-    for name in ("config", "problems", "terminal", "tracking", "stages.layout", "stages.study")
+    for name in (
+        "config",
+        "problems",
+        "terminal",
+        "tracking",
+        "report.pictures",
+        "stages.layout",
+        "stages.study",
+    )
 }
 
 

@@ -19,7 +19,7 @@ def git(*arguments: object, **variables: str) -> str:
         ["git", *map(str, arguments)], env=environment() | variables, capture_output=True, text=True
     )
     if result.returncode:
-        raise refusal(f"git {arguments[0]}", f"failed ({' '.join(result.stderr.split())})")
+        raise refusal("git", f"failed ({' '.join(result.stderr.split())})")
     return result.stdout.strip()
 
 

@@ -42,7 +42,9 @@ def preset(name: str, study: Path = Path()) -> dict[str, Any]:
     folder = (study / "pipelines").absolute()
     known = sorted(file.stem for file in folder.glob("*.yaml"))
     if name not in known:
-        raise refusal(f"preset '{name}'", f"is not in {folder}", f"Choose one of: {', '.join(known)}.")
+        raise refusal(
+            f"preset '{name}'", "is not in the folder pipelines", f"Choose one of: {', '.join(known)}."
+        )
     with initialize_config_dir(str(folder), version_base=None):
         values: Any = OmegaConf.to_container(compose(name), resolve=True)
     return values

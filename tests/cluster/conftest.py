@@ -96,7 +96,7 @@ def fresh(phantom, settings, tmp_path_factory):
     )
     shutil.copytree(phantom / "annotations", study / "lab")
     shutil.copytree(REPOSITORY / "k8s", study / "k8s")
-    shutil.copy(REPOSITORY / "Makefile", study)
+    shutil.copy(REPOSITORY / "study.mk", study / "Makefile")
     track_with_dvc(study)
     configure(study, settings)
     return study
@@ -107,7 +107,7 @@ def finished(fresh, settings, tmp_path_factory):
     """The study after `make k8s-train`, and what that printed."""
     study = shutil.copytree(fresh, tmp_path_factory.mktemp("finished") / "study")
     configure(study, settings, wandb="offline")
-    output = succeed(study, "make", "--old-file=install", "k8s-train", f"VENV={sys.prefix}")
+    output = succeed(study, "make", "k8s-train")
     configure(study, settings)
     return study, output
 

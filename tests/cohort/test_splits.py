@@ -82,3 +82,29 @@ def test_a_rare_class_is_told_how_many_patients_it_needs():
 @pytest.mark.parametrize(("patients", "held"), [(1, 0), (2, 1), (20, 4)])
 def test_pretraining_holds_out_a_fifth_of_its_patients(patients, held):
     assert len(splits.held_out(map(str, range(patients)), 0)) == held
+
+
+@given(tiles, st.integers(2, 4), st.integers(0, 99))
+def test_each_site_is_tested_once_and_whole(rows, sites, seed):
+    labels = pd.DataFrame(rows, columns=["patient", "label"]).assign(role="rotate")
+    labels["site"] = (labels.patient.astype(int) % sites).astype(str)
+    try:
+        table = splits.folds(labels, SplitSettings(test="sites", folds=2), seed).merge(labels)
+    except InputError:
+        assume(False)
+    for fold, site in enumerate(sorted(set(labels.site))):
+        own = table[table.fold == fold]
+        assert ((own.split == "test") == (own.site == site)).all()
+        assert set(own.split) == {"train", "validation", "test"} and len(own) == len(labels)
+
+
+@pytest.mark.parametrize(("sites", "message"), [("aaaa", "holding out 'a'"), ("ab b", "'2' has none")])
+def test_sites_that_cannot_be_held_out_are_refused(sites, message):
+    labels = pd.DataFrame({"patient": list("0123"), "label": list("xyxy"), "role": "rotate"})
+    with pytest.raises(InputError, match=message):
+        splits.folds(labels.assign(site=[site.strip() for site in sites]), SplitSettings(test="sites"), 0)
+
+
+def test_a_patient_of_two_sites_cannot_be_held_out():
+    with pytest.raises(InputError, match="'p' is from several"):
+        roles(["p", "p"], SplitSettings(test="sites"), site=["a", "b"])

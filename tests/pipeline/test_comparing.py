@@ -30,7 +30,7 @@ def finished(phantom, tmp_path_factory):
         "protocols=[linear]",
     )
     (study / "local.yaml").write_text("workers: 1\ndevice: cpu\n")
-    guide = (REPOSITORY / "docs/comparing.md").read_text()
+    guide = (REPOSITORY / "docs/contributing.md").read_text()
     (study / "turns.py").write_text(re.search(r"```python\n(# turns.py.*?)```", guide, re.S)[1])
     shutil.copytree(phantom, study / "lab")
     for file in list(study.glob("lab/*/synthetic-*")):

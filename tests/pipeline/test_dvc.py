@@ -51,7 +51,7 @@ def test_an_unchanged_moved_or_unmounted_cohort_reruns_nothing(study):
 
 def test_a_changed_method_reruns_itself_and_what_follows(study):
     change(study, "methods.grid.task.dropout", 0.5)
-    assert repro(study)[0] == {"pretrain@grid", "finetune@grid", "evaluate", "predict", "report", "summary"}
+    assert repro(study, "summary")[0] == {"pretrain@grid", "finetune@grid", "evaluate", "summary"}
 
 
 def test_a_changed_label_reruns_no_tiling_or_pretraining(study):
@@ -83,7 +83,7 @@ def test_a_run_from_scratch_gives_the_same_results(finished, study):
     for folder in ("data", ".store", ".dvc/cache"):
         shutil.rmtree(study / folder)
     (study / "dvc.lock").unlink()
-    assert repro(study)[0] > AFTER_LABELS
+    assert repro(study, "evaluate")[0] > {"label", "pretrain@grid", "finetune@grid", "evaluate"}
     for name in ("scores.csv", "predictions.parquet", "splits.csv"):
         assert (study / "data/results" / name).read_bytes() == (finished / "data/results" / name).read_bytes()
 

@@ -1,3 +1,7 @@
+import os
+from contextlib import ExitStack
+
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
@@ -16,14 +20,31 @@ from histotailor.slides.image import TileImage
 
 @pytest.fixture(scope="module")
 def smooth(tmp_path_factory):
-    """One picture, as a JPEG pyramid for the fast path and as a deflated level for OpenSlide."""
+    """One picture, as JPEG and JPEG 2000 for the fast path, and deflated for OpenSlide."""
     field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(1021, 1203, 3)), (12, 12, 0))
     pixels = (128 + 40 * field / field.std()).clip(0, 255).astype(np.uint8)
     folder = tmp_path_factory.mktemp("smooth")
     write_slide(folder / "jpeg.tif", pixels, 0.5)
     tifffile.imwrite(folder / "deflate.tif", pixels, tile=(256, 256), compression="zlib")
-    with Slide(folder / "jpeg.tif") as jpeg, Slide(folder / "deflate.tif", mpp=0.5) as deflate:
-        yield Image.fromarray(pixels), jpeg, deflate
+    for name, stored in (("rgb", pixels), ("ycbc", np.asarray(Image.fromarray(pixels).convert("YCbCr")))):
+        padded = np.pad(stored, [(0, 3), (0, 77), (0, 0)], "edge")
+        blocks = (
+            padded[y : y + 256, x : x + 256].copy() for y in range(0, 1021, 256) for x in range(0, 1203, 256)
+        )
+        tifffile.imwrite(
+            folder / f"{name}.svs",
+            (imagecodecs.jpeg2k_encode(block, codecformat="j2k", mct=False) for block in blocks),
+            shape=pixels.shape,
+            dtype="u1",
+            tile=(256, 256),
+            photometric="rgb",
+            compression=f"aperio_jp2000_{name}",
+            description="Aperio Image Library",
+            metadata=None,
+        )
+    with ExitStack() as stack:
+        names = ("jpeg.tif", "deflate.tif", "rgb.svs", "ycbc.svs")
+        yield Image.fromarray(pixels), *(stack.enter_context(Slide(folder / name, 0.5)) for name in names)
 
 
 @given(x=st.integers(0, 600), y=st.integers(0, 400), side=st.floats(40, 580), size_px=st.integers(48, 96))
@@ -91,3 +112,21 @@ def test_the_fast_path_gives_openslides_pixels(real_data, name):
 def test_awkward_slides_are_refused(real_data, name, message):
     with pytest.raises(InputError, match=message):
         Slide(real_data / "awkward" / name)
+
+
+def test_neighbouring_tiles_take_few_reads_of_the_file(smooth, monkeypatch):
+    reads, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *arguments: reads.append(arguments) or pread(*arguments))
+    with Slide(smooth[1].path) as slide:
+        for y, x in np.ndindex(10, 10):
+            slide.read(100 * x, 100 * y, 50, 100)
+    assert 1 <= len(reads) <= 2
+
+
+def test_a_scanners_jpeg_2000_is_read_as_openslide_reads_it(real_data):
+    path = real_data / "awkward/TCGA-CR-7395-01A-01-TS1.svs"
+    whole = openslide.OpenSlide(path).read_region((1500, 1500), 0, (768, 768)).convert("RGB")
+    with Slide(path, 1) as slide:
+        assert error(slide.read(1500, 1500, 768, 768), np.asarray(whole)) == 0
+        # The file's own second level is 7.5 from its first.
+        assert error(slide.read(1500, 1500, 768, 96), np.asarray(whole.resize((96, 96)))) < 7.5

@@ -13,6 +13,7 @@ from histotailor.pretext.autoencoder import Autoencoder, AutoencoderIHC
 from histotailor.pretext.contained import Contained, other_regions
 from histotailor.pretext.grid import Grid
 from histotailor.pretext.magnification import JigMag, Magnification
+from histotailor.pretext.match import Match
 from histotailor.pretext.siamese import BYOL, SimSiam
 from histotailor.pretext.stacked import StackedViews
 from histotailor.pretext.stain import Stain
@@ -175,7 +176,7 @@ def test_a_crop_stays_inside_the_tile_and_keeps_its_share():
 
 
 @pytest.mark.parametrize(
-    "kind", [Contained, Grid, Stain, Magnification, JigMag, BYOL, SimSiam, Autoencoder, AutoencoderIHC]
+    "kind", [Contained, Grid, Stain, Magnification, JigMag, BYOL, SimSiam, Autoencoder, AutoencoderIHC, Match]
 )
 @pytest.mark.parametrize("device", ["cpu", "meta", "cuda"])
 def test_each_task_reaches_every_weight_of_its_encoder(kind, device):
@@ -183,8 +184,20 @@ def test_each_task_reaches_every_weight_of_its_encoder(kind, device):
         pytest.skip("needs a GPU")
     options = {"augment": EVERYTHING} if issubclass(kind, StackedViews) else {}
     task = kind(CONTEXT._replace(size_px=56), **options).to(device)
-    views = task.stacked + task.needs_ihc
+    views = task.stacked + task.needs_ihc + (kind is Match)
     images = torch.randint(256, (4, views, 3, 56, 56), dtype=torch.uint8)
     batch = Batch(*(part.to(device) for part in (images, REFERENCE.expand(4, views, 3, 2), torch.arange(4))))
     task(batch)["loss"].backward()
     assert all(weight.grad.device.type == device for weight in task.encoder.parameters())
+
+
+def test_match_picks_each_tiles_own_region_and_each_regions_own_tile():
+    torch.manual_seed(0)
+    task = Match(CONTEXT, augment={}).eval()
+    images = torch.randint(256, (5, 2, 3, 32, 32), dtype=torch.uint8)
+    tiles, regions = (task.projector(task.encoder(images[:, k] / 255)) for k in (0, 1))
+    odds = (torch.cosine_similarity(tiles[:, None], regions, 2) / 0.15).exp()
+    expected = -torch.cat([odds.diag() / odds.sum(0), odds.diag() / odds.sum(1)]).log().mean()
+    torch.testing.assert_close(
+        task(Batch(images, REFERENCE.expand(5, 2, 3, 2), torch.zeros(5)))["loss"], expected
+    )

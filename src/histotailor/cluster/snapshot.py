@@ -18,6 +18,7 @@ from histotailor.config import PHANTOM, ClusterSettings
 from histotailor.fingerprint import of_package
 from histotailor.git import git, head
 from histotailor.problems import refusal
+from histotailor.release import LOCK
 from histotailor.slides.formats import SLIDE_SUFFIXES
 from histotailor.stages.methods import resolve
 from histotailor.stages.sources import places
@@ -25,7 +26,7 @@ from histotailor.stages.study import Study
 
 REFS = "refs/histotailor"
 # Files that git does not track yet go along only if they are the study's own code. Others may name patients.
-UNTRACKED = [":(glob)**/*.py", "dvc.lock", "dvc.yaml", "params.yaml", "pinned.txt"]
+UNTRACKED = [":(glob)**/*.py", "dvc.lock", "dvc.yaml", "params.yaml", "pinned.txt", LOCK]
 # They write the files that DVC hashes, or the weights that are opened at home.
 LIBRARIES = ("dvc", "pandas", "pyarrow", "timm")
 # DVC's database of hashes is SQLite, which a network file system would break.

@@ -9,14 +9,23 @@ from histotailor.settings import Settings
 
 class CohortSettings(Settings):
     slides: str | None = None
+    """A folder of slides, or a table; null for tile images alone."""
     labels: str | None = None
+    """Annotation files, class folders or a table; null before there are any."""
     classes: list[str] | None = None
+    """The class names; null for those found."""
     mpp: float | None = Field(default=None, gt=0)
+    """µm per pixel of files that state none."""
     external_sites: list[str] = Field(default=[])
-    aliases: dict[str, str | None] = Field(default={})  # None is no class
+    """The sites that are kept for an external test."""
+    aliases: dict[str, str | None] = Field(default={})
+    """Other names of classes; null sets a class aside."""
     mask_values: dict[int, str | None] = Field(default={})
-    frame: Literal["bounds", "slide"] | None = None  # of GeoJSON; None is bounds, if the tissue bears it out
+    """The class of each value of a label mask."""
+    frame: Literal["bounds", "slide"] | None = None
+    """What GeoJSON counts from; null is `bounds`, if the tissue bears it out."""
     allow_enlarging: bool = False
+    """Allow slides that are over 10% coarser than the tiles."""
 
     @field_validator("classes")
     @classmethod
@@ -28,7 +37,9 @@ class CohortSettings(Settings):
 
 class SplitSettings(Settings):
     test: float | Literal["rotate", "sites"] = 0.25
+    """A share of patients, or 0 for none. `rotate` tests each patient once, and `sites` each site."""
     folds: int = Field(default=5, ge=1, le=100)
+    """1 validates once, on a fifth of the patients. With `sites` there is one for each site."""
 
     @field_validator("test", mode="before")
     @classmethod
@@ -47,4 +58,7 @@ class SplitSettings(Settings):
 
 class LabelSettings(Settings):
     min_share: float = Field(default=0.5, gt=0, le=1)
-    centres: int | None = Field(default=None, ge=1)  # per class and slide; None labels the grid
+    """The share of a tile that its class must cover."""
+    centres: int | None = Field(default=None, ge=1)
+    """Instead of the grid, cut up to this many random tiles per class and slide, labelled by their
+    centres."""

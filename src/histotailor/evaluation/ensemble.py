@@ -6,7 +6,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pandas as pd
 
-from histotailor.evaluation.scores import macro_f1, numbers, probability_columns, with_probabilities
+from histotailor.evaluation.scores import (
+    confusion,
+    macro_f1,
+    numbers,
+    probability_columns,
+    with_probabilities,
+)
 
 STEPS = 10
 # There are 3,003 weightings of six members, and 92,378 of ten.
@@ -21,18 +27,27 @@ def weightings(members: int) -> Iterator[np.ndarray]:
 
 def search(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Weights for probabilities [members, N, classes]: the best macro F1, then the least log loss."""
-    of_truth = probabilities[:, np.arange(len(truth)), truth]
+    classes, of_truth = probabilities.shape[2], probabilities[:, np.arange(len(truth)), truth]
+    # Where all members agree, so does every weighting.
+    votes = probabilities.argmax(2)
+    split = (votes != votes[0]).any(0)
+    settled = confusion(truth[~split], votes[0, ~split], classes)
+    disputed, answers = probabilities.compress(split, 1), truth[split]
 
-    def merit(weights: np.ndarray) -> tuple[float, float]:
-        predicted = np.tensordot(weights, probabilities, 1).argmax(1)
-        f1 = macro_f1(truth, predicted, probabilities.shape[2])
-        return round(f1, 12), np.log(weights @ of_truth + 1e-12).mean()
+    def score(weights: np.ndarray) -> float:
+        counts = settled + confusion(answers, np.tensordot(weights, disputed, 1).argmax(1), classes)
+        return round(macro_f1(counts), 12)
+
+    def best(candidates: list[np.ndarray]) -> np.ndarray:
+        scores = np.array([score(own / own.sum()) for own in candidates])
+        tied = [candidates[number] for number in np.flatnonzero(scores == scores.max())]
+        return max(tied, key=lambda own: np.log(own / own.sum() @ of_truth + 1e-12).mean())
 
     if len(probabilities) <= MOST_SEARCHED:
-        return max(weightings(len(probabilities)), key=merit)
+        return best(list(weightings(len(probabilities))))
     tenths = np.zeros(len(probabilities))
     for _ in range(STEPS):  # give each tenth in turn to the member that then does most good
-        tenths = max(tenths + np.eye(len(tenths)), key=lambda counts: merit(counts / counts.sum()))
+        tenths = best(list(tenths + np.eye(len(tenths))))
     return tenths / STEPS
 
 

@@ -26,7 +26,7 @@ from histotailor.training.loop import Metrics, fit
 from histotailor.training.task import Batch, Plan, Task, classification
 
 NEVER = -1e4  # the logit of a class with no training tile
-WHITENING_FLOOR = 0.3  # of the mean variance: added to each, so that no direction is magnified without end
+WHITENING_FLOOR = 0.1  # of the mean variance: added to each, so that no direction is magnified without end
 
 
 class Supervised(Task):

@@ -45,8 +45,8 @@ def f1(right: np.ndarray, tiles: np.ndarray, called: np.ndarray) -> np.ndarray:
     return ratio(2 * right, (tiles + called) * (tiles > 0))
 
 
-def macro_f1(truth: np.ndarray, predicted: np.ndarray, classes: int) -> float:
-    counts = confusion(truth, predicted, classes)
+def macro_f1(counts: np.ndarray) -> float:
+    """From `confusion`."""
     return float(mean_present(f1(counts.diagonal(), counts.sum(1), counts.sum(0))))
 
 

@@ -7,7 +7,6 @@ from histotailor.settings import Settings
 from histotailor.training.settings import Augmentation, Recipe
 
 ENSEMBLE = "ensemble"
-MIXED = "mixed"  # the protocol of an ensemble whose members have several
 
 Protocol = Literal["finetune", "linear", "cluster"]
 
@@ -24,12 +23,19 @@ Budget = Annotated[int | str, BeforeValidator(_budget)]
 
 class FinetuneSettings(Recipe):
     augment: Augmentation = Augmentation(flips=True, turns=True, stain=0.3)
+    """Drawn for each tile."""
     dropout: float = Field(default=0.2, ge=0, lt=1)
+    """Before the last layer."""
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    """In the loss."""
     balanced: bool = True
+    """Draw the classes equally often."""
     test_views: int = Field(default=2, ge=1, le=4)
-    linear_c: PositiveFloat = 1.0  # of the linear protocol: the less, the stronger its penalty
-    refit: bool = False  # test and save a second fit, which trains on the validation labels too
+    """Average predictions over this many quarter turns."""
+    linear_c: PositiveFloat = 1.0
+    """scikit-learn's C for the `linear` protocol: the less, the stronger the penalty."""
+    refit: bool = False
+    """Under any protocol, test and save a second fit that also trains on the validation labels."""
 
     @model_validator(mode="after")
     def _free_to_refit(self) -> Self:
@@ -40,21 +46,31 @@ class FinetuneSettings(Recipe):
 
 class KMeansSettings(Settings):
     count: int = Field(default=50, ge=2)
-    empty: str | None = None  # the class of a cluster with no label; None is the commonest
+    """k."""
+    empty: str | None = None
+    """The class of a cluster with no label; null for the commonest."""
 
 
 class SamplingSettings(Settings):
     undersample: dict[str, str] = Field(default={})
+    """`{a: b}` cuts class `a` to the size of `b` in training and validation, never in test."""
     ratio: dict[str, PositiveFloat] = Field(default={})
+    """The classes' ratio in counted budgets and in test tiles."""
     test_tiles: int | None = Field(default=None, ge=1)
+    """A cap on the test tiles."""
 
 
 class EnsembleSettings(Settings):
-    members: list[str] | None = None  # None is every method
+    members: list[str] | None = None
+    """Null for all the methods that take H&E."""
     weights: Literal["search", "equal"] = "search"
+    """`search` picks them on validation tiles. With `equal`, the ensemble is always the model to deploy."""
 
 
 class SummarySettings(Settings):
     method: str = ENSEMBLE
-    protocol: Protocol | Literal["mixed"] | None = None  # None is the method's best on validation tiles
-    budget: Budget | None = None  # None is the largest
+    """Whose scores fill the row."""
+    protocol: Protocol | None = None
+    """Null for the method's best on validation tiles."""
+    budget: Budget | None = None
+    """Null for the largest."""

@@ -2,14 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from histotailor.models.settings import EncoderSettings
 from histotailor.problems import refusal
 
-VERSION = 2
+VERSION = 2  # format 1 lacks only settings whose defaults are what it meant
 CARD = "card.json"
 WEIGHTS = "model.safetensors"
 LEAST = 1e-12  # a probability is no less than this before it is calibrated
@@ -42,8 +42,7 @@ class EncoderCard(Card):
 class Member(BaseModel):
     """One classifier."""
 
-    method: str  # which also names its files
-    protocol: str
+    method: str
     weight: float
     encoder: EncoderSettings
     size_px: int  # at which it reads a tile
@@ -68,11 +67,3 @@ class ModelCard(Card):
     familiar: dict[str, tuple[float, float]]  # the ranges of slides.look
     validation: dict[str, float | None]  # F1 of each class, and macro
     provenance: dict[str, str | int]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """In format 1, every member has the model's protocol."""
-        if values.get("format") != 1:
-            return values
-        return values | {"members": [own | {"protocol": values["protocol"]} for own in values["members"]]}

@@ -52,7 +52,7 @@ class Model(nn.Module):
         for member, classifier in self.members:
             own = tiles[member.size_px]
             # As when it was fitted: in the caller's precision, or in full.
-            mixed = member.protocol == "finetune" or member.encoder.mixed_precision
+            mixed = self.card.protocol == "finetune" or member.encoder.mixed_precision
             with nullcontext() if mixed else torch.autocast(own.device.type, enabled=False):
                 votes.append(member.weight * classifier.probabilities(own, member.test_views))
         return (torch.stack(votes).sum(0).clamp_min(LEAST).log() / self.card.temperature).softmax(1)

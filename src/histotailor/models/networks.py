@@ -79,8 +79,6 @@ def _explained(settings: EncoderSettings, error: BaseException) -> tuple[str, st
     if "GatedRepoError" in causes:
         page = f"https://huggingface.co/{settings.name.partition(':')[2] or settings.name}"
         return "is a gated model", f"Ask for access at {page}, and then log in with `hf auth login`."
-    if isinstance(error, ModuleNotFoundError) and error.name == "transformers":
-        return "needs transformers", "Install histotailor with its extra of that name."
     fix = "Check its name and arguments in params.yaml."
     if settings.pretrained and not settings.checkpoint:
         fix += " Where huggingface.co cannot be reached, bring its weights with `histotailor fetch`."

@@ -11,21 +11,35 @@ LARGEST_VIEW_PX = 4096
 
 
 class EncoderSettings(Settings):
-    name: str = "resnet18"  # a model of the library, STRIDED or COLOUR
+    name: str = "resnet18"
+    """A model of the library, or `strided`: Dercksen's, with the arguments `channels` and `latent`."""
     library: Literal["timm", "transformers"] = "timm"
+    """Which builds the network."""
     pretrained: bool = False
+    """Fetch its weights from huggingface.co."""
     checkpoint: str | None = None
+    """Take its weights from a file (timm) or a folder (transformers)."""
     arguments: dict[str, Any] = Field(default={})
-    # None is the network's own.
+    """For the library. For timm, one that ends in `_layer` may name a class of `timm.layers`."""
     pooling: Literal["class", "mean", "class+mean", "mean+spread", "class+mean+spread"] | None = None
-    variants: int = Field(default=1, ge=1, le=4)  # of each tile, whose features are averaged
-    mixed_precision: bool = False  # when frozen
+    """Its class token, and the mean and standard deviation over places; null for its own."""
+    variants: int = Field(default=1, ge=1, le=4)
+    """Average the features of this many [variants](methods.md#the-default-recipe) of each tile, and whiten
+    for `linear`."""
+    mixed_precision: bool = False
+    """Also when it is frozen. Twice as fast, but the rounding can swamp a weak encoder's features."""
     mean: tuple[float, float, float] | None = None
+    """Its normalisation; null for the published one."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    size_px: int | None = Field(default=None, ge=16, le=1024)  # what the network takes
-    mpp: PositiveFloat | None = None  # the pixel size that it was trained at
+    """Likewise."""
+    size_px: int | None = Field(default=None, ge=16, le=1024)
+    """Its input's width: see [foundation models](comparing.md#foundation-models)."""
+    mpp: PositiveFloat | None = None
+    """The pixel size that it was trained at."""
     stain: Literal["he", "ihc"] = "he"
-    licence: str | None = None  # of the weights that it starts from; None is what their publisher states
+    """`ihc` takes the registered IHC tile instead."""
+    licence: str | None = None
+    """Of the weights that it starts from, for the model's card; null for what their publisher states."""
 
     @model_validator(mode="after")
     def _sized(self) -> Self:

@@ -22,18 +22,9 @@ class Grid(StackedViews):
         return [f"row {row}, column {column}" for row in numbers for column in numbers]
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
-        return cell_plan(index)
+        tiles, views = cells_and_views(index)
+        return Plan(np.stack([tiles, views], 1), index.cell.to_numpy(np.int64)[tiles])
 
     def mirrored(self, targets: Tensor, symmetry: Tensor) -> Tensor:
-        return mirrored_cells(targets, symmetry, self.context.cells)
-
-
-def cell_plan(index: pd.DataFrame) -> Plan:
-    """Each tile with its region's view, and its cell's number."""
-    tiles, views = cells_and_views(index)
-    return Plan(np.stack([tiles, views], 1), index.cell.to_numpy(np.int64)[tiles])
-
-
-def mirrored_cells(numbers: Tensor, symmetry: Tensor, cells: int) -> Tensor:
-    """Where cells end up when their regions are mirrored."""
-    return mirror(one_hot(numbers, cells**2).unflatten(1, (cells, -1)), symmetry).flatten(1).argmax(1)
+        marked = one_hot(targets, self.context.cells**2).unflatten(1, (self.context.cells, -1))
+        return mirror(marked, symmetry).flatten(1).argmax(1)

@@ -9,7 +9,6 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from histotailor.evaluation.scores import MOST_GROUPS
-from histotailor.evaluation.settings import ENSEMBLE
 from histotailor.evaluation.statistics import ENTRY
 from histotailor.report import figures, tables
 from histotailor.report.pictures import Example, Examples
@@ -33,22 +32,10 @@ class Scored:
     predictions: pd.DataFrame  # of that split and budget
     splits: pd.DataFrame
     tiles: pd.DataFrame  # each labelled tile's label, patient and role
+    featured: tuple[str, str]  # the method and protocol of the model to deploy, whose errors are shown
 
     def at(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[(table.split == self.split) & (table.budget == self.budget)]
-
-    @property
-    def featured(self) -> tuple[str, str]:
-        """The entry whose errors are shown: the best on validation tiles, as the model to deploy is."""
-        rows = self.comparison[
-            (self.comparison.split == "validation") & (self.comparison.budget == self.budget)
-        ]
-        best = (
-            rows.assign(plain=rows.method != ENSEMBLE)
-            .sort_values(["f1", "plain"], ascending=[False, True])
-            .iloc[0]
-        )
-        return best.method, best.protocol
 
 
 @dataclass(frozen=True)

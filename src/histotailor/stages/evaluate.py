@@ -9,8 +9,7 @@ from histotailor.evaluation import statistics
 from histotailor.evaluation.calibration import calibrated
 from histotailor.evaluation.ensemble import combine
 from histotailor.evaluation.scores import FIT, MACRO, by_group, score
-from histotailor.evaluation.settings import ENSEMBLE, MIXED
-from histotailor.evaluation.statistics import ENTRY
+from histotailor.evaluation.settings import ENSEMBLE
 from histotailor.export import write_csv
 from histotailor.models.card import Member, ModelCard
 from histotailor.models.settings import COLOUR
@@ -22,8 +21,8 @@ from histotailor.stages.methods import resolve
 from histotailor.stages.study import Study
 from histotailor.store import link
 
-# For each ensemble's protocol, budget and fold: the weight of each member's method and protocol.
-Weights = dict[tuple[str, str, int], dict[tuple[str, str], float]]
+# The weight of each member, for each protocol, budget and fold.
+Weights = dict[tuple[str, str, int], dict[str, float]]
 
 
 def run(study: Study) -> None:
@@ -89,22 +88,17 @@ def _on_he(params: Params) -> list[str]:
 def _ensemble(
     members: list[pd.DataFrame], classes: list[str], equal: bool
 ) -> tuple[list[pd.DataFrame], Weights]:
-    """With equal weights, one ensemble of every fit. Otherwise one for each protocol.
-
-    A lone member of a protocol counts only if no protocol has two.
-    """
-    if not members:
-        return [], {}
-    tables, weights, every = [], {}, pd.concat(members)
-    protocols = every.protocol if not equal or every.protocol.nunique() == 1 else MIXED
-    fits = every.assign(group=protocols).groupby(["group", "budget", "fold"], sort=False)
-    entries = {fit: dict(iter(rows.drop(columns="group").groupby(ENTRY, sort=False))) for fit, rows in fits}
-    fewest = min(2, max(map(len, entries.values())))
-    for fit, parts in entries.items():
-        if len(parts) >= fewest:
-            table, found = combine(list(parts.values()), classes, equal)
-            tables.append(table.assign(method=ENSEMBLE, protocol=fit[0]))
-            weights[fit] = {entry: float(share) for entry, share in zip(parts, found, strict=True) if share}
+    """Under each protocol, the members that have it. A lone one counts only if no protocol has two."""
+    tables, weights = [], {}
+    fits = pd.concat(members).groupby(FIT[1:], sort=False) if members else ()
+    fewest = min(2, max((rows.method.nunique() for _, rows in fits), default=0))
+    for fit, rows in fits:
+        parts = dict(iter(rows.groupby("method", sort=False)))
+        if len(parts) < fewest:
+            continue
+        table, found = combine(list(parts.values()), classes, equal)
+        tables.append(table.assign(method=ENSEMBLE))
+        weights[fit] = {name: float(weight) for name, weight in zip(parts, found, strict=True) if weight}
     return tables, weights
 
 
@@ -113,7 +107,7 @@ def _save_models(
 ) -> None:
     """Saves each method's and fold's model at the largest budget, and one of them as `best`."""
     about, deployable = Labelled.load(), [*_on_he(study.params), COLOUR, ENSEMBLE]
-    if weights and study.params.ensemble.weights == "equal":  # then a few validation labels choose no method
+    if study.params.ensemble.weights == "equal" and weights:  # a few validation labels would choose badly
         deployable = [ENSEMBLE]
     scores = scores[scores.split == "validation"]
     # Each fold's last budget is its largest.
@@ -124,17 +118,15 @@ def _save_models(
     best = ranked.sort_values(["mean", "plain", "f1"], ascending=[False, True, False], kind="stable").index[0]
 
     for fit in fits.itertuples():
-        key = (fit.method, fit.protocol, fit.budget, fit.fold)
-        shares = weights[key[1:]] if fit.method == ENSEMBLE else {key[:2]: 1.0}
+        shares = weights[fit.protocol, fit.budget, fit.fold] if fit.method == ENSEMBLE else {fit.method: 1.0}
         folder, members = layout.MODELS / f"{fit.method}-{fit.protocol}-fold{fit.fold}", []
-        for (method, protocol), share in shares.items():
-            fitted = layout.FINETUNE / method / f"{protocol}-{fit.fold}"
-            alone = Member.model_validate_json((fitted / layout.MEMBER).read_bytes())
-            repeated = sum(other == method for other, _ in shares) > 1
-            name = f"{method}.{protocol}" if repeated else method
-            members.append(alone.model_copy(update={"method": name, "weight": share}))
-            for source, target in zip(alone.files(fitted), members[-1].files(folder), strict=True):
+        for method, share in shares.items():
+            fitted = layout.FINETUNE / method / f"{fit.protocol}-{fit.fold}"
+            member = Member.model_validate_json((fitted / layout.MEMBER).read_bytes())
+            for source, target in zip(member.files(fitted), member.files(folder), strict=True):
                 link(source, target)
+            members.append(member.model_copy(update={"weight": share}))
+        key = (fit.method, fit.protocol, fit.budget, fit.fold)
         ModelCard(
             **about.model_dump(include={"classes", "size_um", "size_px", "synthetic", "familiar"}),
             protocol=fit.protocol,

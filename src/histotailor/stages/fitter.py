@@ -154,7 +154,7 @@ class Fitter:
     def keep(self, protocol: str, fitted: Path, out: Path) -> None:
         """Puts a fit in the stage's output, as a member of a model."""
         facts = {"size_px": self.view.size_px, "test_views": self._test_views(protocol)}
-        member = Member(method=self.name, protocol=protocol, weight=1, encoder=self.settings, **facts)
+        member = Member(method=self.name, weight=1, encoder=self.settings, **facts)
         weights, head = member.files(out)
         link((fitted if protocol == "finetune" else self.folder) / WEIGHTS, weights)
         link(fitted / HEAD, head)

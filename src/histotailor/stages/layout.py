@@ -1,6 +1,22 @@
 """Where the stages read and write, as dvc.yaml declares it."""
 
 from pathlib import Path
+from typing import Literal, get_args
+
+Stage = Literal[
+    "scan",
+    "sheets",
+    "label",
+    "tile",
+    "stain",
+    "pretrain",
+    "finetune",
+    "evaluate",
+    "predict",
+    "report",
+    "summary",
+]
+STAGES: tuple[str, ...] = get_args(Stage)
 
 DATA = Path("data")
 PINNED = "pinned.txt"
@@ -16,7 +32,8 @@ COHORT = SCAN / "cohort.csv"
 NOTES = SCAN / "notes.txt"
 SLIDES = SCAN / "slides.parquet"
 TO_MAP = SCAN / "maps.parquet"
-CODE = SCAN / "code"
+CODE = SCAN / "code"  # a file for each stage to depend on
+CODES = SCAN / "codes.json"  # for an upgrade to compare with
 SURVEY = SCAN / "survey"
 
 TILES = DATA / "tiles"  # a folder for each set

@@ -7,6 +7,7 @@ import pandas as pd
 
 from histotailor.evaluation.scores import probability_columns
 from histotailor.export import read_csv
+from histotailor.models.card import ModelCard
 from histotailor.report import page
 from histotailor.report.pictures import Example, Examples
 from histotailor.stages import layout, results
@@ -74,6 +75,7 @@ def _scored(about: Labelled, tiles: Tiles) -> page.Scored:
     scores = read_csv(layout.SCORES)
     split, budget = results.headline_split(scores.split), results.largest_budget(scores)
     wanted = [("split", "==", split), ("budget", "==", budget)]
+    best = ModelCard.load(layout.MODELS / "best")
     return page.Scored(
         about.classes,
         split,
@@ -85,6 +87,7 @@ def _scored(about: Labelled, tiles: Tiles) -> page.Scored:
         predictions=pd.read_parquet(layout.RESULTS / layout.PREDICTIONS, filters=wanted),
         splits=read_csv(layout.SPLITS),
         tiles=tiles.index,
+        featured=(str(best.provenance["method"]), best.protocol),
     )
 
 

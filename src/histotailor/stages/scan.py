@@ -14,7 +14,7 @@ from histotailor.config import PHANTOM
 from histotailor.export import write_csv
 from histotailor.fingerprint import fingerprint
 from histotailor.problems import InputError, Problem, Problems, refusal
-from histotailor.stages import layout, needs
+from histotailor.stages import codes, layout, needs
 from histotailor.stages.classes import named
 from histotailor.stages.methods import MethodFacts, checkpoint_contents, resolve
 from histotailor.stages.sources import places
@@ -22,7 +22,6 @@ from histotailor.stages.study import Study
 from histotailor.store import digest, whole
 from histotailor.terminal import console, report
 
-STAGES = ("sheets", "tile", "stain", "label", "finetune", "evaluate", "predict", "report", "summary")
 LISTED = "listed.json"
 
 
@@ -53,11 +52,14 @@ def run(study: Study) -> None:
 def examine(study: Study, problems: Problems) -> Scan:
     """Reads the whole study, going on past each problem. Only a cohort that cannot be listed stops it."""
     params, facts, own = study.params, {}, Problems()
-    code = {stage: study.code(stage) for stage in STAGES}
+    code: dict[str, str] = {}
     with problems.gathering():
+        codes.require_accepted(study)
+    with problems.gathering():
+        code |= codes.current(study)
         for method in params.methods:
             weights = checkpoint_contents(study, resolve(params, method).encoder)
-            code[f"pretrain-{method}"] = digest(study.code("pretrain", method), weights)
+            code[f"pretrain-{method}"] = digest(code.pop(f"pretrain@{method}"), weights)
         facts = needs.method_facts(study, code)
     if (params.cohort.slides or "").startswith(f"{PHANTOM}/"):
         _draw_phantom(study)
@@ -87,6 +89,7 @@ def write(study: Study, found: Scan, folder: Path) -> None:
         (folder / part.name).mkdir(parents=True)
     for name, value in found.code.items():
         (folder / layout.CODE.name / name).write_text(value)
+    (folder / layout.CODES.name).write_text(json.dumps(codes.current(study)))
     found.survey.save(folder / layout.SURVEY.name)
     (folder / layout.SURVEY.name / LISTED).write_text(json.dumps(_listed(study)))
     tables = {

@@ -11,6 +11,7 @@ from joblib import cpu_count
 
 from histotailor.config import PARAMS, Local, Params, read_yaml
 from histotailor.fingerprint import fingerprint
+from histotailor.release import Release
 from histotailor.store import Store
 from histotailor.tracking import Tracker
 
@@ -21,6 +22,7 @@ class Study:
     local: Local
     root: Path
     part: slice | None = None  # if set, the stage only fills the store, with this share of its shards
+    release: Release | None = None
 
     @classmethod
     def open(cls, device: str | None = None, part: slice | None = None, values: object = None) -> Self:
@@ -30,7 +32,9 @@ class Study:
         local = read_yaml(root / "local.yaml") if (root / "local.yaml").exists() else {}
         machine = Local.parse(local, "local.yaml")
         machine = machine.model_copy(update={"device": device or machine.device})
-        study = cls(Params.parse(values or read_yaml(Path(PARAMS)), PARAMS), machine, root, part)
+        study = cls(
+            Params.parse(values or read_yaml(Path(PARAMS)), PARAMS), machine, root, part, Release.load()
+        )
         sys.path += [str(Path.cwd()), str(root.absolute())]  # for a _target_ in the study's own folder
         if study.local.weights:
             os.environ.update(HF_HUB_CACHE=str(study.resolve(study.local.weights)), HF_HUB_OFFLINE="1")
@@ -50,9 +54,10 @@ class Study:
     def code(self, stage: str, method: str | None = None) -> str:
         """The fingerprint of a stage's code, with that of a method's task."""
         task = self.params.methods[method].task if method else None
-        return fingerprint(
+        code = fingerprint(
             f"histotailor.stages.{stage}", *([task["_target_"].rpartition(".")[0]] if task else [])
         )
+        return self.release.kept.get(code, code) if self.release else code
 
     def store(self, stage: str, method: str | None = None) -> Store:
         return Store(self.resolve(self.local.store) / stage, self.code(stage, method))

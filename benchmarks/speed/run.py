@@ -1,0 +1,285 @@
+"""histotailor beside its peers: `make bench`, or `make bench PARTS="tile read"`. See docs/performance.md."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated
+
+import inputs
+import numpy as np
+import pandas as pd
+import typer
+from PIL import Image
+from timing import HERE, Result, call, clock, command, race
+
+from histotailor.tiles.tiles import Tiles
+
+sys.path.append(str(HERE.parent))
+PARTS = [
+    "tile",
+    "formats",
+    "read",
+    "disk",
+    "stain",
+    "train",
+    "batches",
+    "predict",
+    "evaluate",
+    "relabel",
+    "start",
+]
+
+
+def largest(ours: list, theirs: list) -> float:
+    return np.abs(np.subtract(ours, theirs)).max()
+
+
+def mean(ours: list, theirs: list) -> float:
+    return np.abs(np.subtract(ours, theirs)).mean()
+
+
+@dataclass
+class Bench:
+    """Each public method is a part."""
+
+    data: Path | None
+    folder: Path
+    repeats: int
+
+    def _fresh(self, name: str) -> Path:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        return self.folder / name
+
+    def _tile(self, study: Path, before: tuple = ()) -> Result:
+        for made in (".store/tile", "data/tiles"):
+            shutil.rmtree(study / made, ignore_errors=True)
+        seconds, _ = command(*before, "histotailor", "stage", "tile", "regions", folder=study)
+        tiles = Tiles.open(sorted(study.glob("data/tiles/regions/shards/*")))
+        tiles = tiles.having(tiles.index.query("cell >= 0 and stained > 0"))
+        return Result(len(tiles), seconds, tiles.load(np.arange(0, len(tiles), 13)).mean((0, 2, 3)))
+
+    def _tiling(self, title: str, paths: list[Path], recipe: bool = False, before: tuple = ()) -> None:
+        contestants = {
+            "histotailor": partial(self._tile, inputs.tiling_study(self.folder / "study", paths), before),
+            "hs2p": lambda: call("peers.hs2p", paths, self._fresh("out"), "openslide", before=before),
+        }
+        if recipe:  # on two of the slides, since it is slow and has next to no start-up
+            contestants["the paper's recipe"] = lambda: call("recipe.tile", paths[:2], self._fresh("out"))
+        race(f"tile, whole command, {title} (mean colour)", contestants, self.repeats, largest, 20)
+
+    def tile(self) -> None:
+        for name, mpp, tiles in (("40x", 0.25, 20), ("20x", 0.5, 24)):
+            self._tiling(
+                f"{name} JPEG", inputs.slides(self.folder / "slides", self.data, mpp, 8, tiles), True
+            )
+        self._tiling("three small real slides", sorted(self.data.glob("slides/lung-*-20x.tif")))
+
+    def formats(self) -> None:
+        make = partial(inputs.slides, self.folder / "slides", self.data)
+        self._tiling("40x JPEG 2000", make(0.25, 2, 16, compression="aperio_jp2000_rgb"))
+        self._tiling("20x JPEG 2000", make(0.5, 2, 24, compression="aperio_jp2000_rgb"))
+        self._tiling("40x Leica, through OpenSlide", make(0.25, 2, 20, ".scn"))
+        if not shutil.which("strace"):
+            print("\nSlow storage is simulated with strace, which is not installed.")
+            return
+        paths = make(0.25, 2, 16)
+        delay = ["-e", "trace=read,pread64", "-e", "inject=read,pread64:delay_enter=5000"]
+        slow = (
+            "strace",
+            "-f",
+            "--seccomp-bpf",
+            "-o",
+            "/dev/null",
+            *delay,
+            *(f"--trace-path={path}" for path in paths),
+        )
+        self._tiling("40x JPEG, 5 ms for each read", paths, before=slow)
+
+    def read(self) -> None:
+        readers = {"histotailor": "ours.read", "TIAToolbox": "peers.read_tiatoolbox"}
+        readers |= {"libvips": "peers.read_libvips", "bare decoding": "ours.decode"}
+        for name, mpp in (("40x", 0.25), ("20x", 0.5)):
+            (path,) = inputs.slides(self.folder / "slides", self.data, mpp, 1, 20)
+            contestants = {who: partial(call, how, path, round(512 / mpp), 5) for who, how in readers.items()}
+            race(f"Reading {name} JPEG, one core (pixels)", contestants, self.repeats, mean, 3)
+
+    @cached_property
+    def _corpus(self) -> tuple[Path, Path]:
+        """The same tiles as a study's shards, and as the recipe's files."""
+        paths = inputs.slides(self.folder / "corpus-slides", self.data, 0.25, 4, 8)
+        study = inputs.tiling_study(self.folder / "corpus", paths)
+        for stage in ("tile", "stain"):
+            command("histotailor", "stage", stage, "regions", folder=study)
+        call("recipe.tile", paths, self.folder / "png")
+        return study, self.folder / "png"
+
+    def disk(self) -> None:
+        import torch
+
+        from histotailor.stain import separate
+
+        study, png = self._corpus
+        apart = self._fresh("apart")
+        apart.mkdir()
+        for file in png.glob("*[0-9].png"):
+            amounts = separate(
+                torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1)[None]
+            ).concentrations
+            for stain, image in zip("he", (255 * (-amounts[0]).exp()).byte().numpy(), strict=True):
+                Image.fromarray(image).save(apart / f"{stain}-{file.name}")
+        theirs = sum(file.stat().st_size for folder in (png, apart) for file in folder.iterdir())
+        ours = sum(file.stat().st_size for file in study.glob("data/[ts][it]*/regions/**/*.arrow"))
+        print(f"\nDisk for three tasks\n  {ours:,} bytes, {ours / theirs:.3f} of the recipe's {theirs:,}")
+
+    def stain(self) -> None:
+        import spams_reference as spams
+
+        for name, tiles in spams.real_tiles(self.data, 48, seed=2).items():
+            np.save(file := self.folder / "tiles.npy", tiles)
+            densities = [spams.densities(tile)[1] for tile in tiles]
+
+            def excess(ours: list, theirs: list, densities: list = densities) -> float:
+                pairs = zip(densities, ours, theirs, strict=True)
+                return np.mean([spams.objective(own, a) / spams.objective(own, b) for own, a, b in pairs]) - 1
+
+            contestants = {
+                "histotailor": partial(call, "ours.stains", file, "cpu", 4),
+                "SPAMS": lambda tiles=tiles: Result(*spams.timed(tiles)),
+                "TIAToolbox": partial(call, "peers.stains", file),
+            }
+            race(
+                f"Stains of {name} tiles, one core (our objective ÷ theirs − 1)",
+                contestants,
+                self.repeats,
+                excess,
+                0.01,
+            )
+
+    def train(self) -> None:
+        study, png = self._corpus
+        for title, pairs in (("Pretraining", True), ("Fine-tuning", False)):
+            contestants = {
+                "histotailor": partial(call, "ours.train", study, pairs, 256, "cpu"),
+                "histotailor in float32": partial(call, "ours.train", study, pairs, 96, "cpu", False),
+                "the paper's recipe": partial(call, "recipe.train", png, pairs, 96, "cpu"),
+            }
+            race(f"{title} ResNet-18 at 224 px", contestants, self.repeats)
+
+    def batches(self) -> None:
+        study, png = self._corpus
+        contestants = {
+            "histotailor": partial(call, "ours.batches", study, 2048, False),
+            "histotailor, augmenting on the CPU": partial(call, "ours.batches", study, 512, True),
+            "the paper's loader": partial(call, "recipe.batches", png, 256),
+        }
+        race("Pairs for training, one core", contestants, self.repeats)
+
+    def predict(self) -> None:
+        model = self.folder / "model"
+        call("ours.model", model, self._corpus[0])
+        slides = inputs.slides(self.folder / "slides", self.data, 0.25, 2, 24)[0].parent
+
+        def ours() -> Result:
+            seconds, _ = command("histotailor", "predict", model, slides, "--out", self._fresh("out"))
+            tiles = pd.concat(map(pd.read_csv, self.folder.glob("out/*.tiles.csv")))
+            return Result(len(tiles), seconds, np.quantile(tiles.p_a, [0.1, 0.5, 0.9]))
+
+        contestants = {
+            "histotailor": ours,
+            "WSInfer": lambda: call("peers.wsinfer", slides, f"{model}.pt", self._fresh("out")),
+            "TIAToolbox": lambda: call("peers.tiatoolbox", slides, f"{model}.pt", self._fresh("out")),
+        }
+        race("predict, whole command (deciles of a probability)", contestants, self.repeats, largest, 0.1)
+
+    def evaluate(self) -> None:
+        for part in ("search", "statistics"):
+            clock(
+                f"The {part}, 100,000 test tiles",
+                lambda part=part: call("ours.evaluation", part).seconds,
+                self.repeats,
+            )
+
+    def relabel(self) -> None:
+        """The laptop preset's frozen encoder, on small tiles so that the first run is short."""
+        labels = pd.read_csv(self.data / "prostate/labels.csv").sample(2000 + self.repeats, random_state=0)
+        labels = labels.assign(path=f"{self.data}/prostate/" + labels.path)
+        table, counts = self.folder / "labels.csv", iter(range(2000, len(labels) + 1))
+
+        def write() -> None:
+            labels.assign(label=labels.label.where(np.arange(len(labels)) < next(counts))).to_csv(
+                table, index=False
+            )
+
+        def again() -> float:
+            write()
+            return command("dvc", "repro", folder=study)[0]
+
+        write()
+        frozen = ["~methods.scratch", "~methods.match", "~methods.imagenet", "ensemble.members=null"]
+        small = ["tile.size_px=56", "methods.dinov2.encoder.size_px=56"]
+        study = inputs.study(self.folder / "study", "laptop", f"cohort.labels={table}", *frozen, *small)
+        command("dvc", "repro", folder=study)
+        clock("From one new label to a new report, 2,000 labels", again, self.repeats)
+
+    def start(self) -> None:
+        clock("histotailor --help", lambda: command("histotailor", "--help")[0], 3 * self.repeats)
+        clock(
+            "The demo",
+            lambda: command("dvc", "repro", folder=inputs.study(self.folder / "study", "demo"))[0],
+            1,
+        )
+
+    def gpu(self) -> None:
+        study, png = self._corpus
+        np.save(
+            file := self.folder / "tiles.npy",
+            [np.asarray(Image.open(own)) for own in sorted(png.iterdir())[:64]],
+        )
+        race(
+            "Stain separation", {"histotailor": partial(call, "ours.stains", file, "cuda", 64)}, self.repeats
+        )
+        contestants = {
+            "histotailor": partial(call, "ours.train", study, True, 32768, "cuda"),
+            "the paper's recipe": partial(call, "recipe.train", png, True, 2048, "cuda"),
+            "the recipe, tuned": partial(call, "recipe.train", png, True, 8192, "cuda", True),
+        }
+        race("Pretraining", contestants, self.repeats)
+        query = [
+            "nvidia-smi",
+            "--query-gpu=utilization.gpu",
+            "--format=csv,noheader,nounits",
+            "--loop-ms=200",
+            "--id=0",
+        ]
+        with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as watch:
+            seconds = contestants["histotailor"]().seconds
+            watch.terminate()
+            print(f"  busy {np.median(np.loadtxt(watch.stdout)[-int(5 * seconds) :]):.0f}% of the time")
+        contestants = {
+            "histotailor": partial(call, "ours.train", study, False, 4096, "cuda", True, 5),
+            "the paper's recipe": partial(call, "recipe.train", png, False, 1024, "cuda", False, 5),
+        }
+        race("Five folds of fine-tuning", contestants, self.repeats)
+
+
+def main(
+    parts: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(PARTS)}; or gpu.")] = None,
+    data: Annotated[Path | None, typer.Option(envvar="HISTOTAILOR_TEST_DATA", exists=True)] = None,
+    repeats: int = 3,
+) -> None:
+    if unknown := set(parts or ()) - {*PARTS, "gpu"}:
+        raise typer.BadParameter(f"there is no part '{unknown.pop()}'")
+    if not data and parts != ["gpu"]:
+        raise typer.BadParameter("set HISTOTAILOR_TEST_DATA to the real data: see docs/contributing.md")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(data and data.absolute(), Path(folder), repeats)
+        for part in parts or PARTS:
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    typer.run(main)

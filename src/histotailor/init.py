@@ -1,0 +1,69 @@
+"""`histotailor init`: a study repository, from the templates in the package."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from os.path import lexists
+from pathlib import Path
+
+from histotailor.fingerprint import of_package
+from histotailor.git import git
+from histotailor.presets import write_preset
+from histotailor.problems import refusal
+from histotailor.release import Release
+from histotailor.store import digest
+
+TEMPLATE = Path(__file__).parent / "template"
+
+
+def templates(folder: Path = TEMPLATE, prefix: str = "") -> dict[str, Path]:
+    """Each file by its name in a study. A leading _ stands for a dot, since packaging skips hidden files."""
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        name = prefix + ("." + path.name[1:] if path.name.startswith("_") else path.name)
+        found |= templates(path, f"{name}/") if path.is_dir() else {name: path}
+    return found
+
+
+def installed() -> Release:
+    files = {name: digest(file) for name, file in templates().items()}
+    return Release(version=version("histotailor"), package=of_package(), files=files)
+
+
+def init(folder: Path, preset: str, paths: dict[str, Path], overrides: list[str]) -> None:
+    """`paths` are the cohort's `slides` and `labels`. Nothing is written unless all is in order."""
+    for key, path in paths.items():
+        if not path.exists():
+            raise refusal(f"--{key}", f"{path} does not exist")
+    with tempfile.TemporaryDirectory() as temporary:
+        draft = Path(temporary)
+        for name, file in templates().items():
+            place(file, draft / name)
+        write_preset(
+            preset, [*(f"cohort.{key}={path.absolute()}" for key, path in paths.items()), *overrides], draft
+        )
+        installed().save(draft)
+        names = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
+        if taken := [name for name in names if lexists(folder / name)]:
+            cause = (
+                f"already has {', '.join(taken[:3])}{' and more' * (len(taken) > 3)}, so nothing was written"
+            )
+            raise refusal(folder, cause, "Name another folder.")
+        try:
+            for parent in sorted({(folder / name).parent for name in names}):
+                parent.mkdir(parents=True, exist_ok=True)
+            for name in names:
+                place(draft / name, folder / name)
+        except OSError as error:
+            raise refusal(
+                error.filename, f"cannot be written ({error.strerror})", "Name another folder."
+            ) from None
+    # Experiments and cluster runs start from a commit. Only these files go in: others may name patients.
+    git("-C", folder, "init")
+    git("-C", folder, "add", "--force", *names)
+    git("-C", folder, "commit", "--no-gpg-sign", "--message", "Start the study", *names)
+
+
+def place(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from helpers import TINY
+from scipy.spatial.distance import mahalanobis
+
+from histotailor.evaluation import protocols
+from histotailor.inference.saliency import grad_cam
+from histotailor.models.encoder import Encoder
+from histotailor.models.model import Classifier
+from histotailor.models.variants import VARIANTS
+
+
+def test_whitened_distances_are_mahalanobis_distances_among_a_tiles_variants():
+    rng = np.random.default_rng(0)
+    variants = rng.normal(size=(200, 1, 5)) * [1, 2, 3, 4, 5] + rng.normal(size=(200, 4, 5)) @ rng.normal(
+        size=(5, 5)
+    )
+    means = variants.mean(1)
+    within = np.mean([np.cov(own.T / means.std(0)[:, None]) for own in variants], 0)
+    inverse = np.linalg.inv(within + protocols.WHITENING_FLOOR * np.trace(within) / 5 * np.eye(5))
+    expected = [mahalanobis(means[0] / means.std(0), own / means.std(0), inverse) for own in means[1:]]
+    whitened = means @ protocols.whitening(variants)
+    ratios = np.linalg.norm(whitened[1:] - whitened[0], axis=1) / expected
+    np.testing.assert_allclose(ratios, ratios[0])
+    assert whitened.var(0).mean() == pytest.approx(1)
+
+
+def test_whitening_stops_a_classifier_leaning_on_what_variants_change():
+    """Colour tells the classes apart in training, and is the other way round in the test."""
+    rng = np.random.default_rng(0)
+    targets = np.arange(200) % 2
+    features = np.c_[targets + rng.normal(scale=0.25, size=200), targets + rng.normal(scale=0.05, size=200)]
+    variants = features[:, None] + np.array([[0, -1], [0, 1]])
+    elsewhere = torch.from_numpy(features * [1, -1] + [0, 1])
+
+    def accuracy(basis):
+        return (
+            protocols.linear(2, features, targets, 0.01, basis)(elsewhere).argmax(1).numpy() == targets
+        ).mean()
+
+    assert accuracy(None) < 0.6 < 0.9 < accuracy(protocols.whitening(variants))
+
+
+def test_the_variants_that_saved_models_rely_on():
+    image = torch.full((1, 3, 2, 2), 0.25)
+    image[..., 0, 1] = 1
+    plain, pale, grey, dark = (vary(image)[0, 0].flatten().tolist() for vary in VARIANTS)
+    assert plain == [0.25, 1, 0.25, 0.25]
+    assert pale == pytest.approx([1, *[0.25**0.6] * 3])
+    assert grey == pytest.approx([0.45 - 0.225 * 0.1875 / 0.385] * 3 + [0.45 + 0.225 * 0.5625 / 0.385])
+    assert dark == pytest.approx([0.25**1.4, 0.25**1.4, 1, 0.25**1.4])
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_features_are_the_mean_over_variants_of_the_pooled_map(device):
+    encoder = Encoder(TINY.model_copy(update={"variants": 4, "pooling": "mean+spread"})).eval().to(device)
+    images = torch.rand(3, 3, 64, 64, device=device)
+    maps = torch.stack([encoder.pyramid(vary(images))[-1].flatten(2) for vary in VARIANTS])
+    torch.testing.assert_close(
+        encoder(images), torch.cat([maps.mean(3), maps.std(3, correction=0)], 2).mean(0)
+    )
+
+
+def test_grad_cam_lies_as_the_tile_does_whatever_the_variants():
+    torch.manual_seed(0)
+    classifier, tile = Classifier(Encoder(TINY), 3).eval(), torch.randint(256, (3, 96, 96), dtype=torch.uint8)
+    alone = grad_cam(classifier, tile, 0)
+    classifier.encoder.settings = classifier.encoder.settings.model_copy(update={"variants": 4})
+    assert alone.std() > 0
+    torch.testing.assert_close(4 * grad_cam(classifier, tile, 0), alone)
