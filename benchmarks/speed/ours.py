@@ -9,8 +9,11 @@ import pandas as pd
 from joblib import cpu_count
 from reading import timed
 
+from histotailor.process import tune
 from histotailor.slides import Slide
 from histotailor.tiles.tiles import Tiles
+
+tune()
 
 
 def read(path: str, side: int, regions: int) -> tuple:

@@ -21,7 +21,14 @@ def hs2p(paths: list[str], out: str, backend: str) -> tuple:
 
     tile_slides(
         [SlideSpec(sample_id=Path(path).stem, image_path=Path(path)) for path in paths],
-        tiling=TilingConfig(MPP, 224, tolerance=0.05, overlap=0, backend=backend, mask_backend=backend),
+        tiling=TilingConfig(
+            requested_spacing_um=MPP,
+            requested_tile_size_px=224,
+            tolerance=0.05,
+            overlap=0,
+            backend=backend,
+            mask_backend=backend,
+        ),
         segmentation=SegmentationConfig(method="hsv", downsample=64),
         output_dir=Path(out),
         num_workers=CORES,

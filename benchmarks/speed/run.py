@@ -65,7 +65,7 @@ class Bench:
     def _tiling(self, title: str, paths: list[Path], recipe: bool = False, before: tuple = ()) -> None:
         contestants = {
             "histotailor": partial(self._tile, inputs.tiling_study(self.folder / "study", paths), before),
-            "hs2p": lambda: call("peers.hs2p", paths, self._fresh("out"), "openslide", before=before),
+            "hs2p": lambda: call("peers.hs2p", paths, self._fresh("out"), "vips", before=before),
         }
         if recipe:  # on two of the slides, since it is slow and has next to no start-up
             contestants["the paper's recipe"] = lambda: call("recipe.tile", paths[:2], self._fresh("out"))

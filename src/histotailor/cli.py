@@ -1,7 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that the help is instant."""
 
-import atexit
-import gc
 import os
 import re
 import shlex
@@ -15,6 +13,7 @@ import typer
 
 from histotailor.cluster import commands as cluster
 from histotailor.problems import InputError
+from histotailor.process import tune
 from histotailor.stages.layout import Stage
 from histotailor.use import commands as use
 
@@ -181,9 +180,7 @@ def stage(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # Importing torch makes a million objects, and searching them for garbage adds a second to every stage.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    tune()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a terminal may lack µ and ±
     # Unwinding removes drafts. A container's first process would otherwise ignore the signal.

@@ -9,7 +9,7 @@ from PIL import Image
 
 from histotailor.problems import refusal
 from histotailor.slides.readers import on_white
-from histotailor.slides.slide import RESAMPLING
+from histotailor.slides.resizing import resized
 
 MAX_SIDE_PX = 8192
 
@@ -31,7 +31,7 @@ class TileImage:
         """The tile as uint8 [H, W, 3]."""
         with self._open() as image:
             tile = on_white(image).crop((self.x, self.y, self.x + self.side, self.y + self.side))
-        return np.array(tile.resize((size_px, size_px), RESAMPLING))
+        return resized(np.asarray(tile), size_px)
 
     @contextmanager
     def _open(self) -> Iterator[Image.Image]:

@@ -1,12 +1,12 @@
 """Regions for pretraining: a low-magnification view, and the tiles that it is made of."""
 
 import numpy as np
-from PIL import Image
 
 from histotailor.slides import grid
 from histotailor.slides.image import TileImage
+from histotailor.slides.resizing import resized
 from histotailor.slides.settings import RegionSettings, TileSettings
-from histotailor.slides.slide import RESAMPLING, Slide
+from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue, glass_colour, stained
 from histotailor.tiles.shard import REGION_VIEW, Row, stored
 
@@ -44,7 +44,7 @@ def _rows(
 ) -> list[Row]:
     """The view's row, then each cell's."""
     cells = settings.cells
-    view = np.asarray(Image.fromarray(pixels).resize((len(pixels) // cells,) * 2, RESAMPLING))
+    view = resized(pixels, len(pixels) // cells)
     shares = np.array([stained(cell[::4, ::4], glass).mean() for cell in grid.cut(pixels, cells)])
     corners = np.round(corner + grid.squares(range(cells), range(cells), side)).astype(int)
     parts = zip(range(cells**2), corners, shares, grid.cut(pixels, cells), strict=True)

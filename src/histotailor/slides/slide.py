@@ -7,18 +7,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import openslide
-from PIL import Image
 
 from histotailor.problems import refusal
 from histotailor.slides.direct import DirectLevel, direct_levels
 from histotailor.slides.readers import REPLACE, open_reader
+from histotailor.slides.resizing import resized
 
 PLAUSIBLE_MPP = (0.05, 20.0)
 # A level of downsample 4.0003 serves a request for 4.
 TOLERANCE = 1.01
 ENLARGEMENT = 1.1  # the most that is allowed unless the user says so
 LARGEST_READ_PX = 40_000_000
-RESAMPLING = Image.Resampling.BICUBIC
 
 
 class Level(NamedTuple):
@@ -86,9 +85,9 @@ class Slide:
         right, bottom = math.ceil(x + width) + margin, math.ceil(y + height) + margin
         if (right - left) * (bottom - top) > LARGEST_READ_PX and size_px > 1:
             return self._read_in_quarters(*corner, size_um, size_px)
-        box = (x - left, y - top, x - left + width, y - top + height)
-        pixels = Image.fromarray(self._box(level, left, top, right, bottom))
-        return np.array(pixels.resize((size_px, size_px), RESAMPLING, box))
+        return resized(
+            self._box(level, left, top, right, bottom), size_px, (x - left, y - top, width, height)
+        )
 
     def _read_in_quarters(self, x: float, y: float, size_um: float, size_px: int) -> np.ndarray:
         """A wide view of a slide with no pyramid would not fit in memory."""

@@ -3,6 +3,7 @@
 import io
 import math
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -40,9 +41,9 @@ def glass_colour(rgb: np.ndarray) -> np.ndarray:
     """The colour of the brightest nearly grey pixels, or white if there are none."""
     step = max(1, max(rgb.shape) // 512)
     pixels = rgb[::step, ::step].reshape(-1, 3)
-    darkest = pixels.min(1)
+    darkest, brightest = (reduce(pick, pixels.T) for pick in (np.minimum, np.maximum))  # faster than min(1)
     # Pure white is a scanner's fill, which says nothing about the tint of the glass.
-    pixels = pixels[(darkest > 200) & (darkest < 255) & (np.ptp(pixels, axis=1) < 16)]
+    pixels = pixels[(darkest > 200) & (darkest < 255) & (brightest - darkest < 16)]
     if not len(pixels):
         return np.full(3, 255)
     return np.median(pixels[pixels[:, 1] >= np.percentile(pixels[:, 1], 75)], axis=0)

@@ -1,10 +1,10 @@
 """Concentric views of one point, for telling magnifications apart."""
 
 import numpy as np
-from PIL import Image
 
+from histotailor.slides.resizing import resized
 from histotailor.slides.settings import ZoomSettings
-from histotailor.slides.slide import RESAMPLING, Slide
+from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue, stained
 from histotailor.tiles.shard import Row, stored
 
@@ -22,8 +22,8 @@ def of_slide(
     for number, field in enumerate(settings.fields_um):
         x, y = np.round(centre - slide.side(field) / 2).astype(int)
         # The last resampling is the same for every field, so sharpness does not tell which level was read.
-        double = Image.fromarray(slide.read(x, y, field, 2 * size_px))
-        image = np.asarray(double.resize((size_px, size_px), RESAMPLING))
+        double = slide.read(x, y, field, 2 * size_px)
+        image = resized(double, size_px)
         facts = {"cell": number, "stained": stained(image, glass).mean(), "label_scale": False}
         rows.append({"x": x, "y": y, **facts, **stored(image, settings.lossless)})
     return rows

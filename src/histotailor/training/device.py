@@ -1,8 +1,6 @@
 """Where tensors live, and the fastest settings that the hardware has."""
 
-import ctypes
 import os
-import platform
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
@@ -31,7 +29,6 @@ class Device:
         workers = max(1, workers // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
         torch.set_num_threads(workers)
-        _keep_freed_memory()
         if device.type != "cuda":
             # Without these instructions bfloat16 is emulated, and slower than float32.
             native = torch.cpu._is_avx512_bf16_supported()
@@ -69,11 +66,3 @@ class Device:
         torch.default_generator.manual_seed(seed)
         if self.is_gpu:
             torch.cuda.manual_seed(seed)
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel. Getting it back costs a third of a CPU's training."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_maps = -1, -4  # M_TRIM_THRESHOLD, M_MMAP_MAX
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(most_maps, 0)
