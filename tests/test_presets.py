@@ -5,7 +5,7 @@ import sys
 from functools import reduce
 
 import pytest
-from helpers import REPOSITORY
+from helpers import REPOSITORY, tiny_transformer
 
 from histotailor.config import Local, Params, read_yaml
 from histotailor.presets import preset, write_preset
@@ -42,6 +42,13 @@ def test_a_preset_keeps_the_comments_and_the_users_cohort(study, name):
     write_preset(name, [], study)
     assert (params(study).cohort, params(study).seed) == (cohort, 0)
     assert comments(study) >= before
+    # Tests fetch nothing, so a tiny transformer stands in for the hub's.
+    hubs = [
+        key for key, own in params(study).methods.items() if own.encoder and own.encoder.library != "timm"
+    ]
+    if hubs:
+        tiny_transformer(study / "tiny")
+        write_preset(name, [f"methods.{key}.encoder.checkpoint=tiny" for key in hubs], study)
     check(Study(params(study), Local(), study))
 
 

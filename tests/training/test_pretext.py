@@ -116,7 +116,7 @@ def test_stain_jitter_changes_tissue_and_leaves_glass():
 
 
 def test_a_saved_stacked_encoder_equals_the_original_on_a_repeated_tile(tmp_path):
-    stacked, images = Encoder(TINY, views=2).eval(), torch.rand(2, 3, 32, 32)
+    stacked, images = Encoder(TINY, stacked=2).eval(), torch.rand(2, 3, 32, 32)
     stacked.save(tmp_path)
     torch.testing.assert_close(Encoder.load(tmp_path).eval()(images), stacked(images.repeat(1, 2, 1, 1)))
 

@@ -1,6 +1,7 @@
 """A whole-slide image, read by scale and never by level."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -108,7 +109,8 @@ class Slide:
             exact = round(downsample)
             if abs(self.width / exact - width) < 1 and abs(self.height / exact - height) < 1:
                 downsample = exact
-            for own in direct.get((width, height)) or [None]:
+            ways: Sequence[DirectLevel | None] = direct.get((width, height), (None,))
+            for own in ways:
                 shrink = own.shrink if own else 1
                 levels.append(
                     Level(downsample * shrink, shrink, number, width // shrink, height // shrink, own)
