@@ -35,7 +35,7 @@ DATA = Path(os.environ["HISTOTAILOR_TEST_DATA"]).absolute()
 COLON = f"cohort.labels={DATA}/colon/labels.csv"
 DINO = "name: facebook/dinov2-small, library: transformers, pretrained: true, size_px: 224"
 FROZEN = [
-    *("~methods.scratch", "~methods.match", "~methods.contained", "~methods.imagenet"),
+    *("~methods.scratch", "~methods.match", "~methods.imagenet"),
     f"methods.peer={{encoder: {{{DINO}, mixed_precision: true, pooling: class+mean}}, protocols: [linear]}}",
     "methods.peer.finetune={linear_c: 0.004, refit: true}",
 ]

@@ -1,7 +1,7 @@
 # Our own recipe, sized for a few CPU cores. docs/results.md says what each part is worth.
 # `dinov2` is the model to deploy. The others show what fine-tuning and a pretext task would give.
 defaults:
-  - methods: [scratch, imagenet, match, contained, dinov2]
+  - methods: [scratch, imagenet, match, dinov2]
   - _self_
 
 split: {folds: 3}
@@ -14,6 +14,3 @@ finetune: {rate: 0.0005, batch: 16, epochs: 1, samples: 3072}
 ensemble:
   members: [dinov2]
   weights: equal
-methods:
-  contained:
-    pretrain: {samples: 8192}

@@ -74,7 +74,7 @@ def test_the_wheel_alone_gives_a_report_and_a_row(lab):
     assert str(lab.package) in lab.run("python -c 'import histotailor; print(histotailor.__file__)'")
     assert "synthetic" in (lab.study / "data/results/report.html").read_text().lower()
     assert re.search("grid.*finetune", lab.run("make compare"))
-    assert set(lab.run("git status --porcelain").split()) == {"??", "dvc.lock", "data/metrics.json"}
+    assert set(lab.run("git status --porcelain").split()) == {"A", "dvc.lock", "data/metrics.json"}
 
 
 @pytest.mark.parametrize(("page", "language"), [("predicting", "sh"), ("python", "python")])
