@@ -8,7 +8,7 @@ tile: {size_um: 512, size_px: 224}
 regions: {cells: 4, min_tissue: 0.2}
 zooms: {fields_um: [128, 512, 2048, 4096], per_slide: 510}
 stain: {sparsity: 0.01, white_percentile: 90}
-encoder: {name: resnet18}
+encoder: {name: resnet18, arguments: {zero_init_last: false}}  # as torchvision starts it
 pretrain: &training
   optimizer: adam
   rate: 0.0001

@@ -49,7 +49,7 @@ class Encoder(nn.Module):
         parts = self.parts(images)
         inputs, pooling = self._prepared(torch.cat(parts)), self.settings.pooling
         features = networks.pooled(self.network, inputs, pooling) if pooling else self.network(inputs)
-        return features.float().unflatten(0, (len(parts), -1)).mean(0)
+        return features.unflatten(0, (len(parts), -1)).mean(0)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """Feature maps from fine to coarse, each half as wide as the last, for a decoder."""
