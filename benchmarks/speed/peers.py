@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -120,15 +121,16 @@ def tiatoolbox(folder: str, network: str, out: str) -> tuple:
 
 
 def stains(file: str) -> tuple:
-    """TIAToolbox's Vahadane: the vectors alone."""
-    import time
-
+    """TIAToolbox's Vahadane, from pixels to vectors and concentrations."""
     from threadpoolctl import threadpool_limits
     from tiatoolbox.tools.stainextract import VahadaneExtractor
+    from tiatoolbox.tools.stainnorm import StainNormalizer
 
     threadpool_limits(1)
     tiles, extractor = np.load(file), VahadaneExtractor()
     extractor.get_stain_matrix(tiles[0])
     start = time.perf_counter()
-    found = [extractor.get_stain_matrix(tile).T.tolist() for tile in tiles]
-    return len(tiles), time.perf_counter() - start, found
+    found = [extractor.get_stain_matrix(tile) for tile in tiles]
+    for tile, vectors in zip(tiles, found, strict=True):
+        StainNormalizer.get_concentrations(tile, vectors)
+    return len(tiles), time.perf_counter() - start, [vectors.T.tolist() for vectors in found]
