@@ -67,9 +67,12 @@ def read_libvips(path: str, side: int, regions: int) -> tuple:
 def wsinfer(folder: str, network: str, out: str) -> tuple:
     import pandas as pd
     import wsinfer_zoo.client
+    import zarr.storage
 
     # Its command asks a hub for a list of models, which a local model has no use for.
     wsinfer_zoo.client.load_registry = lambda: wsinfer_zoo.client.ModelRegistry({})
+    # It patches a class that zarr 3 has dropped, and that its OpenSlide backend does not use.
+    zarr.storage.KVStore = type("KVStore", (), {})
     from wsinfer.cli.cli import cli
 
     steps = [{"name": "Resize", "arguments": {"size": 224}}, {"name": "ToTensor"}]

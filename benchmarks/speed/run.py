@@ -63,9 +63,10 @@ class Bench:
         return Result(len(tiles), seconds, tiles.load(np.arange(0, len(tiles), 13)).mean((0, 2, 3)))
 
     def _tiling(self, title: str, paths: list[Path], recipe: bool = False, before: tuple = ()) -> None:
+        backend = "openslide" if "2000" in title or "Leica" in title else "vips"  # vips, where it can
         contestants = {
             "histotailor": partial(self._tile, inputs.tiling_study(self.folder / "study", paths), before),
-            "hs2p": lambda: call("peers.hs2p", paths, self._fresh("out"), "vips", before=before),
+            "hs2p": lambda: call("peers.hs2p", paths, self._fresh("out"), backend, before=before),
         }
         if recipe:  # on two of the slides, since it is slow and has next to no start-up
             contestants["the paper's recipe"] = lambda: call("recipe.tile", paths[:2], self._fresh("out"))
@@ -193,7 +194,7 @@ class Bench:
             "WSInfer": lambda: call("peers.wsinfer", slides, f"{model}.pt", self._fresh("out")),
             "TIAToolbox": lambda: call("peers.tiatoolbox", slides, f"{model}.pt", self._fresh("out")),
         }
-        race("predict, whole command (deciles of a probability)", contestants, self.repeats, largest, 0.1)
+        race("predict, whole command (deciles of a probability)", contestants, self.repeats, largest, 0.05)
 
     def evaluate(self) -> None:
         for part in ("search", "statistics"):

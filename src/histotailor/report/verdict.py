@@ -51,7 +51,8 @@ def verdict(comparison: pd.DataFrame) -> list[str]:
         if len(behind := others.name[others.standing == "behind"]):
             more = f" and {len(behind) - NAMED} more" if len(behind) > NAMED else ""
             sentences.append(f"It is clearly ahead of {', '.join(behind[:NAMED])}{more}.")
-    for row in rows[rows.method == ENSEMBLE][:1].itertuples():
+    is_the_leader = (rows.gap_low == 0) & (rows.gap_high == 0)  # an ensemble of it alone
+    for row in rows[(rows.method == ENSEMBLE) & ~is_the_leader][:1].itertuples():
         sentences.append(
             f"The {row.name} scores {row.f1:.3f}, a difference of {row.gap:+.3f} from {name} "
             f"({_span(row.gap_low, row.gap_high)})."
