@@ -62,8 +62,10 @@ class Bench:
         tiles = tiles.having(tiles.index.query("cell >= 0 and stained > 0"))
         return Result(len(tiles), seconds, tiles.load(np.arange(0, len(tiles), 13)).mean((0, 2, 3)))
 
-    def _tiling(self, title: str, paths: list[Path], recipe: bool = False, before: tuple = ()) -> None:
-        backend = "openslide" if "2000" in title or "Leica" in title else "vips"  # vips, where it can
+    def _tiling(
+        self, title: str, paths: list[Path], recipe: bool = False, before: tuple = (), backend: str = "vips"
+    ) -> None:
+        """`backend` is hs2p's reader: vips is the faster, where it can read the slides."""
         contestants = {
             "histotailor": partial(self._tile, inputs.tiling_study(self.folder / "study", paths), before),
             "hs2p": lambda: call("peers.hs2p", paths, self._fresh("out"), backend, before=before),
@@ -81,9 +83,9 @@ class Bench:
 
     def formats(self) -> None:
         make = partial(inputs.slides, self.folder / "slides", self.data)
-        self._tiling("40x JPEG 2000", make(0.25, 2, 16, compression="aperio_jp2000_rgb"))
-        self._tiling("20x JPEG 2000", make(0.5, 2, 24, compression="aperio_jp2000_rgb"))
-        self._tiling("40x Leica, through OpenSlide", make(0.25, 2, 20, ".scn"))
+        self._tiling("40x JPEG 2000", make(0.25, 2, 16, compression="aperio_jp2000_rgb"), backend="openslide")
+        self._tiling("20x JPEG 2000", make(0.5, 2, 24, compression="aperio_jp2000_rgb"), backend="openslide")
+        self._tiling("40x Leica, through OpenSlide", make(0.25, 2, 20, ".scn"), backend="openslide")
         if not shutil.which("strace"):
             print("\nSlow storage is simulated with strace, which is not installed.")
             return
@@ -133,7 +135,7 @@ class Bench:
             for stain, image in zip("he", (255 * (-amounts[0]).exp()).byte().numpy(), strict=True):
                 Image.fromarray(image).save(apart / f"{stain}-{file.name}")
         theirs = sum(file.stat().st_size for folder in (png, apart) for file in folder.iterdir())
-        ours = sum(file.stat().st_size for file in study.glob("data/[ts][it]*/regions/**/*.arrow"))
+        ours = sum(file.stat().st_size for file in study.glob("data/*/regions/**/*.arrow"))
         print(f"\nDisk for three tasks\n  {ours:,} bytes, {ours / theirs:.3f} of the recipe's {theirs:,}")
 
     def stain(self) -> None:

@@ -82,17 +82,14 @@ def whitening(variants: np.ndarray) -> np.ndarray:
 
     Those tell of colour and orientation, and finding them takes no labels. From [N, variants, features].
     """
+    from sklearn.preprocessing import StandardScaler
+
     means = variants.mean(1, dtype=float)
-    scale = _scale(means)
+    scale = StandardScaler().fit(means).scale_
     differences = ((variants - means[:, None]) / scale).reshape(-1, len(scale))
     variances, directions = np.linalg.eigh(differences.T @ differences)
     basis = directions / np.sqrt(variances / (variances.mean() or 1) + WHITENING_FLOOR) / scale[:, None]
     return basis / (np.sqrt((means @ basis).var(0).mean()) or 1)
-
-
-def _scale(features: np.ndarray) -> np.ndarray:
-    spread = features.std(0, dtype=float)
-    return np.where(spread > 1e-7 * np.abs(features).max(0), spread, 1)
 
 
 def linear(
@@ -100,18 +97,19 @@ def linear(
 ) -> heads.Linear:
     """Class-balanced logistic regression, on standardised features or in a basis, folded into one layer."""
     from sklearn.linear_model import LogisticRegression  # slow to import, and fine-tuning has no use for it
+    from sklearn.preprocessing import StandardScaler
 
     weights, biases = np.zeros((classes, features.shape[1])), np.full(classes, NEVER)
     present = np.unique(targets)
     biases[present] = 0
     if len(present) > 1:
-        centre, scale = features.mean(0), _scale(features)
-        inputs = (features - centre) / scale if basis is None else (features - centre) @ basis
+        scaler = StandardScaler().fit(features)
+        inputs = scaler.transform(features) if basis is None else (features - scaler.mean_) @ basis
         model = LogisticRegression(C=c, class_weight="balanced", max_iter=2000)
         model.fit(inputs.astype(np.float32), targets)
         fitted = present[-len(model.coef_) :]  # with two classes, the first one's logit is zero
-        weights[fitted] = model.coef_ / scale if basis is None else model.coef_ @ basis.T
-        biases[fitted] = model.intercept_ - weights[fitted] @ centre
+        weights[fitted] = model.coef_ / scaler.scale_ if basis is None else model.coef_ @ basis.T
+        biases[fitted] = model.intercept_ - weights[fitted] @ scaler.mean_
     return heads.linear(torch.from_numpy(weights), torch.from_numpy(biases))
 
 
