@@ -25,7 +25,7 @@ from helpers import make_study
 
 from histotailor.phantom.cohort import write_cohort
 from histotailor.phantom.settings import PhantomSettings
-from histotailor.repair import repair_dvc
+from histotailor.study.repair import repair_dvc
 
 SCORES = "data/results/scores.csv"
 

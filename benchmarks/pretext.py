@@ -12,10 +12,10 @@ import typer
 from scipy import stats
 from torch.nn.functional import l1_loss, pad, unfold
 
-from histotailor.stages import layout, tasks
-from histotailor.stages.methods import resolve
-from histotailor.stages.study import Study
-from histotailor.store import seeded
+from histotailor.store import seeded_rng
+from histotailor.study import paths, tasks
+from histotailor.study.methods import method_settings
+from histotailor.study.study import Study
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.batches import batches
 from histotailor.training.device import Device
@@ -36,7 +36,7 @@ def shuffled_targets(kind):
 
 def pairs(task, tiles, device):
     """Every haematoxylin image and every eosin image."""
-    every = batches(tiles, task.eval().plan(tiles.index, seeded(0)), 256, device)
+    every = batches(tiles, task.eval().plan(tiles.index, seeded_rng(0)), 256, device)
     return [torch.cat(images) for images in zip(*map(task.pair, every), strict=True)]
 
 
@@ -65,16 +65,18 @@ def interval(values):
 def main(samples: int = 32768, stain_samples: int = 16384) -> None:
     study = Study.open()
     seed, device = study.params.seed, Device.choose(study.local.device, study.workers)
-    tiles = Tiles.open(layout.shards(layout.TILES / "regions"), layout.STAINS / "regions")
-    pool = pd.read_parquet(layout.POOL)
-    train = tiles.having(tiles.index.merge(pool, on="source"))
+    tiles = Tiles.open(paths.shards(paths.TILES / "regions"), paths.STAINS / "regions")
+    pool = pd.read_parquet(paths.POOL)
+    train = tiles.with_index(tiles.index.merge(pool, on="source"))
     others = tiles.index[~tiles.index.source.isin(pool.source)]
-    unseen = [tiles.having(rows.assign(patient=source)) for source, rows in others.groupby("source")]
+    unseen = [tiles.with_index(rows.assign(patient=source)) for source, rows in others.groupby("source")]
     print(f"{len(train)} images to train on. Means ± 95% intervals over {len(unseen)} unseen slides.")
 
     def trained(method, count, wrap=lambda kind: kind):
         context, (kind, options) = tasks.context(study, method), tasks.task_of(study.params, method)
-        recipe = resolve(study.params, method).pretrain.model_copy(update={"epochs": 1, "samples": count})
+        recipe = method_settings(study.params, method).pretrain.model_copy(
+            update={"epochs": 1, "samples": count}
+        )
         device.seed(seed)
         task, start = wrap(kind)(context, **options.model_dump()), time.perf_counter()
         fit(task, train, None, recipe, seed, device)

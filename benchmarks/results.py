@@ -22,13 +22,13 @@ from histotailor import load_results
 from histotailor.evaluation import protocols, statistics
 from histotailor.evaluation.budgets import scored, subsets
 from histotailor.evaluation.scores import numbers, with_probabilities
-from histotailor.stages import layout
-from histotailor.stages.features import frozen_features
-from histotailor.stages.fitter import MOST_WHITENING
-from histotailor.stages.labelled import SPLITS, Labelled
-from histotailor.stages.pool import pool_tiles
-from histotailor.stages.study import Study
-from histotailor.store import seeded
+from histotailor.store import seeded_rng
+from histotailor.study import paths
+from histotailor.study.features import frozen_features
+from histotailor.study.fitter import MOST_WHITENING
+from histotailor.study.labelled import SPLITS, Labelled
+from histotailor.study.pool import pool_tiles
+from histotailor.study.study import Study
 from histotailor.training.device import Device
 
 DATA = Path(os.environ["HISTOTAILOR_TEST_DATA"]).absolute()
@@ -58,9 +58,9 @@ def run(preset: str, *overrides: str) -> pd.DataFrame:
 
 def ablation(seed: int) -> pd.DataFrame:
     """The default with one part left out at a time, from the run's own features and labels."""
-    study, about, encoder = Study.open(), Labelled.load(), layout.PRETRAIN / "dinov2"
+    study, about, encoder = Study.open(), Labelled.load(), paths.PRETRAIN / "dinov2"
     tiles, pool = about.tiles("he-224"), pool_tiles("patches", "he-224", stains=False)
-    pool = pool.having(pool.index.sort_values("digest")[:MOST_WHITENING])
+    pool = pool.with_index(pool.index.sort_values("digest")[:MOST_WHITENING])
     every, unlabelled = (frozen_features(study, encoder, own, Device.choose(), True) for own in (tiles, pool))
     basis, c, both = protocols.whitening(unlabelled), 0.004, ["train", "validation"]
     means, no_spread = every.mean(1), slice(0, every.shape[2] * 2 // 3)
@@ -75,7 +75,7 @@ def ablation(seed: int) -> pd.DataFrame:
     for fold, patients in pd.read_parquet(SPLITS).groupby("fold"):
         index = tiles.index.assign(split=tiles.index.patient.map(patients.set_index("patient").split))
         held, sampling = scored(index, study.params.sampling, seed), study.params.sampling
-        chosen = subsets(index, study.params.budgets, sampling, int(seeded(seed, fold).integers(2**31)))
+        chosen = subsets(index, study.params.budgets, sampling, int(seeded_rng(seed, fold).integers(2**31)))
         for budget, learning in chosen.items():
             for name, (features, c, basis, used) in recipes.items():
                 train = learning[learning.split.isin(used)]

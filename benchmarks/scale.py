@@ -91,7 +91,7 @@ def slides(folder, pixels, count):
 def tiles(folder, pixels, count):
     """Shards are written directly, with one tiny picture, and pretraining takes a few steps on them."""
     study, per_slide = study_in(folder), 2000
-    image = shard.stored(pixels[500:532, 500:532], lossless=False)
+    image = shard.image_columns(pixels[500:532, 500:532], lossless=False)
     for kind in ("tiles/regions/shards", "stains/regions", "scan"):
         (study / "data" / kind).mkdir(parents=True)
     names = [f"{number:032}" for number in range(count // per_slide)]

@@ -20,7 +20,7 @@ def real_tiles(data: Path, each: int, seed: int = 0) -> dict[str, np.ndarray]:
     lung = []
     for path in sorted(data.glob("slides/lung-*-20x.tif")):
         with Slide(path) as slide:
-            tissue, side = Tissue.of(slide), 512 / slide.mpp
+            tissue, side = Tissue.find(slide), 512 / slide.mpp
             corners = grid.anchored(tissue.bounds(), side)
             lung += [slide.read(x, y, 512, 224) for x, y in corners[tissue.share(corners, side) > 0.3]]
     tiles = {"lung": rng.permutation(np.stack(lung))[:each]}

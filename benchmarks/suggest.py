@@ -14,10 +14,10 @@ from histotailor.evaluation import protocols
 from histotailor.evaluation.scores import confusion, macro_f1
 from histotailor.inference.suggestion import reduced, suggest
 from histotailor.models.card import EncoderCard
-from histotailor.stages import layout
-from histotailor.stages.features import frozen_features
-from histotailor.stages.labelled import Labelled
-from histotailor.stages.study import Study
+from histotailor.study import paths
+from histotailor.study.features import frozen_features
+from histotailor.study.labelled import Labelled
+from histotailor.study.study import Study
 from histotailor.training.device import Device
 
 ROUND, RANDOM = 20, 240
@@ -50,7 +50,7 @@ def curves(features, index, classes, seed):
 
 
 def main(method: str, seeds: int = 10) -> None:
-    study, about, folder = Study.open(), Labelled.load(), layout.PRETRAIN / method
+    study, about, folder = Study.open(), Labelled.load(), paths.PRETRAIN / method
     tiles = about.tiles(EncoderCard.load(folder).encoder.view(about.size_um, about.size_px))
     features = frozen_features(study, folder, tiles, Device.choose(study.local.device, study.workers))
     rows = [row for seed in range(seeds) for row in curves(features, tiles.index, len(about.classes), seed)]

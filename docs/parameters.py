@@ -9,8 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from histotailor.config import Local, Params
 from histotailor.settings import Settings
+from histotailor.study.config import Local, Params
 
 PAGE = Path(__file__).with_suffix(".md")
 

@@ -7,15 +7,15 @@ from typer.testing import CliRunner
 
 from histotailor.cli import app
 from histotailor.models.settings import EncoderSettings
-from histotailor.presets import write_preset
 from histotailor.pretext.base import Context
 from histotailor.slides import Slide, regions
 from histotailor.slides.settings import RegionSettings, TileSettings
 from histotailor.slides.tissue import Tissue
-from histotailor.stages import layout
-from histotailor.stages.study import Study
 from histotailor.stain.settings import StainSettings
 from histotailor.stain.vahadane import REFERENCE
+from histotailor.study import paths
+from histotailor.study.presets import write_preset
+from histotailor.study.study import Study
 from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
 
@@ -44,15 +44,15 @@ def region_tiles(slides, folder, size_px=32, cells=2):
     files = [folder / f"{path.stem}.arrow" for path in slides]
     for path, file in zip(slides, files, strict=True):
         with Slide(path) as slide:
-            tissue = Tissue.of(slide)
-            corners = regions.choose(tissue, slide.side(128 * cells), settings, np.random.default_rng(0))
+            tissue = Tissue.find(slide)
+            corners = regions.choose(tissue, slide.square_px(128 * cells), settings, np.random.default_rng(0))
             rows = [
                 row for at in corners for row in regions.of_slide(slide, at, tissue.glass, tile, settings)
             ]
         shard.write_tiles(file, [{**row, "source": path.stem} for row in rows], shard.UNLABELLED)
     tiles = Tiles.open(files)
     stains = dict(zip(shard.STAIN_COLUMNS, REFERENCE.flatten().tolist(), strict=True))
-    return tiles.having(tiles.index.assign(patient=tiles.index.source, **stains))
+    return tiles.with_index(tiles.index.assign(patient=tiles.index.source, **stains))
 
 
 def make_study(folder, *overrides):
@@ -72,10 +72,10 @@ def run(*stages):
     """Runs stages in the current folder and process, and clears their outputs first as DVC does."""
     study = Study.open()
     methods = [*study.params.methods]
-    keys = {"tile": layout.SETS, "stain": layout.SETS, "pretrain": methods, "finetune": ["colour", *methods]}
-    for stage in stages or [name for name in layout.STAGES if name != "report"]:
+    keys = {"tile": paths.SETS, "stain": paths.SETS, "pretrain": methods, "finetune": ["colour", *methods]}
+    for stage in stages or [name for name in paths.STAGES if name != "report"]:
         if stage != "scan":
-            shutil.rmtree(layout.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)
+            shutil.rmtree(paths.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)
         for arguments in [[key] for key in keys[stage]] if stage in keys else [[]]:
             import_module(f"histotailor.stages.{stage}").run(study, *arguments)
 

@@ -3,9 +3,9 @@ import subprocess
 import pytest
 from helpers import REPOSITORY
 
-from histotailor.config import read_yaml
-from histotailor.init import init
+from histotailor.commands.init import init
 from histotailor.problems import InputError
+from histotailor.study.config import read_yaml
 
 
 def tracked(folder):

@@ -7,12 +7,12 @@ from functools import reduce
 import pytest
 from helpers import REPOSITORY, tiny_transformer
 
-from histotailor.config import Local, Params, read_yaml
-from histotailor.presets import preset, write_preset
 from histotailor.problems import InputError, Problems
-from histotailor.stages.methods import note_unlike_controls, resolve
-from histotailor.stages.study import Study
-from histotailor.stages.tasks import check
+from histotailor.study.config import Local, Params, read_yaml
+from histotailor.study.methods import method_settings, note_unlike_controls
+from histotailor.study.presets import preset, write_preset
+from histotailor.study.study import Study
+from histotailor.study.tasks import check
 
 PRESETS = sorted(path.stem for path in (REPOSITORY / "pipelines").glob("*.yaml"))
 
@@ -63,8 +63,8 @@ def test_a_comment_above_any_line_outlives_every_preset(study):
         assert found.model_dump(exclude={"cohort", "methods"}) == expected.model_dump(
             exclude={"cohort", "methods"}
         )
-        assert [(resolve(found, key), own.task) for key, own in found.methods.items()] == [
-            (resolve(expected, key), expected.methods[key].task) for key in found.methods
+        assert [(method_settings(found, key), own.task) for key, own in found.methods.items()] == [
+            (method_settings(expected, key), expected.methods[key].task) for key in found.methods
         ]
         assert set(found.methods) == set(expected.methods)
 
@@ -72,7 +72,7 @@ def test_a_comment_above_any_line_outlives_every_preset(study):
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_refits_every_method_or_none(study, name):
     found = write_preset(name, [], study)
-    refits = {resolve(found, method).finetune.refit for method in ("colour", *found.methods)}
+    refits = {method_settings(found, method).finetune.refit for method in ("colour", *found.methods)}
     assert refits == {name in ("laptop", "gpu")}
 
 
@@ -89,7 +89,11 @@ def test_another_network_for_the_study_is_the_controls_too(study, name, method, 
     values = read_yaml(study / "params.yaml")
     values["encoder"]["name"] = "resnet50"  # as `dvc exp run -S` does
     found = Params.parse(values, "params.yaml")
-    assert resolve(found, method).encoder.name == resolve(found, control).encoder.name == "resnet50"
+    assert (
+        method_settings(found, method).encoder.name
+        == method_settings(found, control).encoder.name
+        == "resnet50"
+    )
     note_unlike_controls(found, problems := Problems())
     assert not problems
 
@@ -98,8 +102,8 @@ def test_a_network_of_its_own_takes_none_of_the_studys_arguments_and_is_no_contr
     found = write_preset(
         "demo", ["methods.scratch.encoder={name: resnet50}", "methods.grid.encoder={variants: 2}"], study
     )
-    assert resolve(found, "scratch").encoder.arguments == {}
-    assert resolve(found, "grid").encoder == found.encoder.model_copy(update={"variants": 2})
+    assert method_settings(found, "scratch").encoder.arguments == {}
+    assert method_settings(found, "grid").encoder == found.encoder.model_copy(update={"variants": 2})
     note_unlike_controls(found, problems := Problems())
     assert "methods.grid: has another network than scratch" in "".join(map(str, problems))
 

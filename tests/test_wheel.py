@@ -13,7 +13,7 @@ import pytest
 from dvc_study import edit
 from helpers import REPOSITORY, SMALL
 
-from histotailor.config import read_yaml
+from histotailor.study.config import read_yaml
 
 pytestmark = pytest.mark.wheel
 SHRUNK = shlex.join([*SMALL, "phantom={patients: 7, size_um: 1024}", "~methods.scratch"])

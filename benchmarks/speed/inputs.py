@@ -33,7 +33,7 @@ def tissue(data: Path | None, mpp: float, count: int) -> list[np.ndarray]:
         squares = [transmitted(own.concentrations, own.stains)[256:768, 256:768] for own in drawn]
         return [np.asarray(Image.fromarray(square).resize((size, size))) for square in squares]
     with Slide(data / "slides" / ("lung-3-40x.tif" if mpp < 0.4 else "lung-4-20x.tif")) as slide:
-        found, side = Tissue.of(slide), slide.side(512)
+        found, side = Tissue.find(slide), slide.square_px(512)
         corners = grid.anchored(found.bounds(), side / 2)
         corners = corners[found.share(corners, side) > 0.9]
         shares = [stained(slide.read(x, y, 512, 64), found.glass).mean() for x, y in corners]

@@ -60,10 +60,10 @@ def stains(file: str, where: str, copies: int) -> tuple:
 
 def _paper(study: str) -> tuple:
     """A study's tiles, and the paper's `contained` task and recipes."""
-    from histotailor.config import Params
-    from histotailor.presets import preset
     from histotailor.pretext.base import Context
     from histotailor.pretext.contained import Contained
+    from histotailor.study.config import Params
+    from histotailor.study.presets import preset
 
     params = Params.model_validate(preset("lung", Path(study)))
     tiles = Tiles.open(
@@ -72,7 +72,7 @@ def _paper(study: str) -> tuple:
     options = {key: value for key, value in params.methods["contained"].task.items() if key != "_target_"}
     task = Contained(Context(params.encoder, params.stain, 224, 4, []), **options)
     return (
-        tiles.having(tiles.index.assign(patient=tiles.index.source, target=tiles.index.cell % 4)),
+        tiles.with_index(tiles.index.assign(patient=tiles.index.source, target=tiles.index.cell % 4)),
         task,
         params,
     )
@@ -133,18 +133,18 @@ def model(folder: str, study: str) -> tuple:
     from histotailor.models.card import Member, ModelCard
     from histotailor.models.encoder import Encoder, save_weights
     from histotailor.models.settings import EncoderSettings
-    from histotailor.slides.look import LOOK
+    from histotailor.slides.appearance import APPEARANCE
     from histotailor.training.device import Device
 
     encoder = Encoder(EncoderSettings(name="resnet18.tv_in1k", pretrained=True))
     tiles = Tiles.open(sorted(Path(study).glob("data/tiles/regions/shards/*")))
-    tiles = tiles.having(tiles.index.query("cell >= 0").groupby("source").head(16))
+    tiles = tiles.with_index(tiles.index.query("cell >= 0").groupby("source").head(16))
     features = protocols.embed(encoder, tiles, Device.choose("cpu", cpu_count()))[:, 0]
     head = protocols.linear(2, features, pd.factorize(tiles.index.source)[0] % 2, c=0.002)
     member = Member(method="one", weight=1, encoder=encoder.settings, size_px=224, test_views=1)
     facts = {"classes": ["a", "b"], "size_um": 512, "size_px": 224, "synthetic": False, "temperature": 1}
     facts |= {"protocol": "finetune", "budget": "32", "fold": 0, "validation": {}, "provenance": {}}
-    ModelCard(**facts, members=[member], familiar=dict.fromkeys(LOOK, (0, 9))).save(Path(folder))
+    ModelCard(**facts, members=[member], familiar=dict.fromkeys(APPEARANCE, (0, 9))).save(Path(folder))
     for part, file in zip((encoder.network, head), member.files(Path(folder)), strict=True):
         save_weights(part.state_dict(), file)
     encoder.network.fc = torch.nn.Linear(512, 2)

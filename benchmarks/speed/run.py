@@ -59,7 +59,7 @@ class Bench:
             shutil.rmtree(study / made, ignore_errors=True)
         seconds, _ = command(*before, "histotailor", "stage", "tile", "regions", folder=study)
         tiles = Tiles.open(sorted(study.glob("data/tiles/regions/shards/*")))
-        tiles = tiles.having(tiles.index.query("cell >= 0 and stained > 0"))
+        tiles = tiles.with_index(tiles.index.query("cell >= 0 and stained > 0"))
         return Result(len(tiles), seconds, tiles.load(np.arange(0, len(tiles), 13)).mean((0, 2, 3)))
 
     def _tiling(

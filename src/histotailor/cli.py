@@ -8,15 +8,17 @@ import signal
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from histotailor.cluster import commands as cluster
-from histotailor.problems import InputError
+from histotailor.problems import InputError, Problems, refusal
 from histotailor.process import tune
-from histotailor.stages.layout import Stage
-from histotailor.use import commands as use
+from histotailor.study.paths import Stage
+
+if TYPE_CHECKING:
+    from histotailor.training.device import Device
 
 UNUSABLE_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 
@@ -26,8 +28,96 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(use.app)
 app.add_typer(cluster.app, name="cluster")
+
+
+ModelFolder = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model's folder, such as data/models/best.")
+]
+Slides = Annotated[list[Path], typer.Argument(help="Slides, folders of slides, or slide tables.")]
+Out = Annotated[Path, typer.Option(help="The folder to write in.")]
+Mpp = Annotated[float | None, typer.Option(min=0.001, help="µm per pixel of files that state none.")]
+Stride = Annotated[float, typer.Option(help="The step between tiles, as a share of a tile: 0.5 is finer.")]
+Enlarge = Annotated[
+    bool, typer.Option("--enlarge", help="Allow slides that are coarser than the model's tiles.")
+]
+Where = Annotated[Literal["auto", "cpu", "cuda"], typer.Option("--device")]
+
+
+def _device(name: str) -> "Device":
+    from joblib import cpu_count
+
+    from histotailor.training.device import Device
+
+    return Device.choose(name, cpu_count())
+
+
+def _end(problems: Problems) -> None:
+    from histotailor.models.card import RESEARCH
+    from histotailor.terminal import console, report
+
+    report(problems, most=None)
+    console.print(RESEARCH)
+    raise typer.Exit(bool(problems.blocking()))
+
+
+@app.command()
+def predict(
+    model: ModelFolder,
+    slides: Slides,
+    out: Out,
+    mpp: Mpp = None,
+    stride: Stride = 1,
+    enlarge: Enlarge = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each member's signed Grad-CAM.")] = False,
+    device: Where = "auto",
+) -> None:
+    """Map slides with a trained model: an overlay, a table and QuPath annotations for each."""
+    from histotailor.commands.predict import predict
+
+    _end(predict(model, slides, out, _device(device), mpp, stride, enlarge, explain))
+
+
+@app.command()
+def embed(
+    model: ModelFolder,
+    slides: Slides,
+    out: Out,
+    mpp: Mpp = None,
+    stride: Stride = 1,
+    enlarge: Enlarge = False,
+    device: Where = "auto",
+) -> None:
+    """Write each slide's features and coordinates as HDF5."""
+    from histotailor.commands.embed import embed
+
+    _end(embed(model, slides, out, _device(device), mpp, stride, enlarge))
+
+
+@app.command()
+def score(
+    model: ModelFolder,
+    labels: Annotated[Path, typer.Argument(help="Annotation files, class folders or a table.")],
+    out: Out,
+    slides: Annotated[Path | None, typer.Option(help="The folder or table of the labelled slides.")] = None,
+    alias: Annotated[
+        list[str] | None, typer.Option(help="YOURS=THEIRS renames a class; YOURS= drops it.")
+    ] = None,
+    frame: Annotated[Literal["bounds", "slide"] | None, typer.Option(help="As cohort.frame.")] = None,
+    mpp: Mpp = None,
+    enlarge: Enlarge = False,
+    device: Where = "auto",
+) -> None:
+    """Score a trained model on your own labels, with intervals."""
+    from histotailor.cohort.locations import CohortLocations
+    from histotailor.cohort.settings import CohortSettings
+    from histotailor.commands.score import score_model
+
+    if any("=" not in pair for pair in alias or ()):
+        raise refusal("--alias", "takes YOURS=THEIRS")
+    aliases = {name: to or None for name, _, to in (pair.rpartition("=") for pair in alias or ())}
+    settings = CohortSettings(mpp=mpp, aliases=aliases, frame=frame, allow_enlarging=enlarge)
+    score_model(model, CohortLocations(slides, labels), out, _device(device), settings)
 
 
 @app.command()
@@ -41,7 +131,7 @@ def init(
     ] = None,
 ) -> None:
     """Start a study repository. No file is overwritten."""
-    from histotailor.init import init
+    from histotailor.commands.init import init
 
     paths = {key: path for key, path in (("slides", slides), ("labels", labels)) if path}
     init(folder, name := preset or ("laptop" if paths else "demo"), paths, overrides or [])
@@ -55,8 +145,8 @@ def upgrade(
     ] = False,
 ) -> None:
     """Move a study to the release that is installed, and say what will rerun."""
-    from histotailor.stages.study import Study
-    from histotailor.upgrade import upgrade
+    from histotailor.commands.upgrade import upgrade
+    from histotailor.study.study import Study
 
     upgrade(Study.open(), keep_encoders)
 
@@ -67,7 +157,7 @@ def preset(
     overrides: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE, or ~KEY to remove one.")] = None,
 ) -> None:
     """Write a preset into params.yaml, keeping its comments and your cohort."""
-    from histotailor.presets import write_preset
+    from histotailor.study.presets import write_preset
 
     write_preset(name, overrides or [])
     typer.echo(f"params.yaml now holds the preset '{name}'. Run it with `dvc repro`.")
@@ -78,7 +168,7 @@ def check(
     overrides: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE, to try a change.")] = None,
 ) -> None:
     """List every problem of the cohort and its labels, and what a run would do. Nothing is trained."""
-    from histotailor.check import check
+    from histotailor.commands.check import check
 
     raise typer.Exit(not check(overrides or []))
 
@@ -90,8 +180,8 @@ def suggest(
     method: Annotated[str | None, typer.Option(help="Whose features to use. By default, the best's.")] = None,
 ) -> None:
     """Pick the tiles that are most worth labelling next."""
-    from histotailor.stages.study import Study
-    from histotailor.suggest import suggest
+    from histotailor.commands.suggest import suggest
+    from histotailor.study.study import Study
 
     suggest(Study.open(), count, out, method)
 
@@ -99,8 +189,8 @@ def suggest(
 @app.command()
 def table(out: Annotated[Path, typer.Argument(help="A new CSV file.")]) -> None:
     """Write the folder of slides or tile images as a table, in which to name patients or exclude files."""
-    from histotailor.stages.study import Study
-    from histotailor.upkeep import write_table
+    from histotailor.commands.table import write_table
+    from histotailor.study.study import Study
 
     write_table(Study.open(), out)
 
@@ -108,8 +198,8 @@ def table(out: Annotated[Path, typer.Argument(help="A new CSV file.")]) -> None:
 @app.command()
 def pin(release: Annotated[bool, typer.Option("--release", help="Remove the pin.")] = False) -> None:
     """Pin the files that pretraining has used, so that new ones retrain nothing. Again, to add them."""
-    from histotailor.stages.study import Study
-    from histotailor.upkeep import pin
+    from histotailor.commands.pin import pin
+    from histotailor.study.study import Study
 
     pin(Study.open(), release)
 
@@ -117,8 +207,8 @@ def pin(release: Annotated[bool, typer.Option("--release", help="Remove the pin.
 @app.command()
 def clean() -> None:
     """Clear the store of what the last run did not use, and mend DVC's half-written files."""
-    from histotailor.stages.study import Study
-    from histotailor.upkeep import clean
+    from histotailor.commands.clean import clean
+    from histotailor.study.study import Study
 
     repair()
     clean(Study.open())
@@ -127,7 +217,7 @@ def clean() -> None:
 @app.command()
 def repair() -> None:
     """Mend DVC's half-written files after a kill. The `make` targets do this themselves."""
-    from histotailor.repair import repair_dvc
+    from histotailor.study.repair import repair_dvc
 
     repair_dvc()
 
@@ -135,7 +225,7 @@ def repair() -> None:
 @app.command()
 def results() -> None:
     """Print the scores of the last run, and where its results are."""
-    from histotailor.stages.results import show
+    from histotailor.study.score_table import show
 
     show()
 
@@ -145,8 +235,8 @@ def compare(
     name: Annotated[str, typer.Argument(help="Put before each row's name, to keep older rows.")] = "",
 ) -> None:
     """Leave a row for each method in `dvc exp show`. Nothing is trained."""
-    from histotailor.compare import compare
-    from histotailor.stages.study import Study
+    from histotailor.commands.compare import compare
+    from histotailor.study.study import Study
 
     repair()
     compare(Study.open(), name)
@@ -155,8 +245,8 @@ def compare(
 @app.command()
 def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = Path("weights")) -> None:
     """Download the methods' pretrained weights, for a machine with no network."""
-    from histotailor.stages.fetch import fetch
-    from histotailor.stages.study import Study
+    from histotailor.commands.fetch import fetch
+    from histotailor.study.study import Study
 
     fetch(Study.open(), folder)
 
@@ -170,8 +260,8 @@ def stage(
     part: Annotated[int, typer.Option(min=0, envvar="JOB_COMPLETION_INDEX", help="Which of the parts.")] = 0,
 ) -> None:
     """Run one stage of the pipeline. `dvc repro` calls this."""
-    from histotailor.stages.study import Study
     from histotailor.store import record_use
+    from histotailor.study.study import Study
 
     if (name in ("tile", "stain", "pretrain", "finetune")) != (key is not None):
         raise typer.BadParameter(

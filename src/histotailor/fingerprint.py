@@ -15,13 +15,13 @@ PACKAGE = "histotailor"
 NOT_FOLLOWED = {
     f"{PACKAGE}.{name}"
     for name in (
-        "config",
         "problems",
         "terminal",
-        "tracking",
         "report.pictures",
-        "stages.layout",
-        "stages.study",
+        "study.config",
+        "study.paths",
+        "study.study",
+        "study.tracking",
     )
 }
 

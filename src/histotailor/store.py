@@ -53,18 +53,18 @@ def digest(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, default=plain, sort_keys=True).encode())
 
 
-def seeded(*parts: object) -> np.random.Generator:
+def seeded_rng(*parts: object) -> np.random.Generator:
     """A generator that depends on the parts alone."""
     return np.random.default_rng(int(digest(*parts), 16))
 
 
-def lottery(*parts: object) -> float:
+def stable_random(*parts: object) -> float:
     """A number in [0, 1) that depends on the parts alone."""
     return int(digest(*parts)[:12], 16) / 16**12
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a draft path that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
@@ -90,12 +90,12 @@ def link(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:
-        with whole(target) as draft:
+        with atomic_path(target) as draft:
             shutil.copyfile(source, draft)
 
 
 def record_use(folder: Path, stage: str) -> None:
-    with whole(folder / RECORDS / stage) as draft:
+    with atomic_path(folder / RECORDS / stage) as draft:
         draft.write_text("\n".join(sorted(USED)))
 
 
@@ -117,7 +117,7 @@ class Store:
         """The entry's folder. If it is missing, `build` fills it: whole or not at all."""
         entry = self.entry(key)
         if not entry.is_dir():
-            with whole(entry) as draft:
+            with atomic_path(entry) as draft:
                 draft.mkdir()
                 build(draft)
             self.checkpoint(key).unlink(missing_ok=True)

@@ -12,8 +12,8 @@ from urllib3.exceptions import ProtocolError
 
 from histotailor.cluster import api, health
 from histotailor.cluster.manifests import Manifests
-from histotailor.config import ClusterSettings
 from histotailor.problems import InputError
+from histotailor.study.config import ClusterSettings
 
 STAGES = [
     "predict",

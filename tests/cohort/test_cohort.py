@@ -9,9 +9,9 @@ from PIL import Image
 
 from histotailor.cohort.frames import placed
 from histotailor.cohort.inventory import Inventory
-from histotailor.cohort.places import Places
+from histotailor.cohort.locations import CohortLocations
 from histotailor.cohort.settings import CohortSettings
-from histotailor.cohort.survey import Remembered, survey
+from histotailor.cohort.survey import PreviousSurvey, survey
 from histotailor.problems import InputError, Problems
 
 
@@ -142,23 +142,23 @@ def test_every_unreadable_slide_is_named_at_once(lab):
 
 @pytest.mark.parametrize("leaves_mount_point", [False, True])
 def test_an_unmounted_cohort_keeps_its_listing(lab, leaves_mount_point):
-    places = Places(lab / "slides", lab / "annotations")
-    before = surveyed(places, Remembered(), Problems())
+    places = CohortLocations(lab / "slides", lab / "annotations")
+    before = surveyed(places, PreviousSurvey(), Problems())
     for folder in places:
         shutil.rmtree(folder)
         if leaves_mount_point:
             folder.mkdir()
     problems = Problems()
-    after = surveyed(places, Remembered(before, before), problems)
+    after = surveyed(places, PreviousSurvey(before, before), problems)
     assert after.facts.equals(before.facts) and after.marks.equals(before.marks)
     assert "not mounted" in str(problems[0])
     with pytest.raises(InputError, match=r"cohort\.slides"):
-        surveyed(places, Remembered(), Problems())
+        surveyed(places, PreviousSurvey(), Problems())
 
 
 def test_deleted_annotations_are_not_taken_for_unmounted_ones(lab):
-    places = Places(lab / "slides", lab / "annotations")
-    before = surveyed(places, Remembered(), Problems())
+    places = CohortLocations(lab / "slides", lab / "annotations")
+    before = surveyed(places, PreviousSurvey(), Problems())
     for file in places.labels.iterdir():
         file.unlink()
-    assert surveyed(places, Remembered(before, before), Problems()).marks.empty
+    assert surveyed(places, PreviousSurvey(before, before), Problems()).marks.empty

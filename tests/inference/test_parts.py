@@ -15,7 +15,7 @@ from histotailor.models.encoder import Encoder
 from histotailor.models.model import Classifier
 from histotailor.models.settings import EncoderSettings
 from histotailor.slides import Slide
-from histotailor.slides.look import doubts, familiar, look
+from histotailor.slides.appearance import familiar_ranges, measure_appearance
 
 LUNG = dict.fromkeys(
     ["lepidic", "acinar", "papillary", "Micro-papillary", "solid", "non-tumour", "unfamiliar"], 0
@@ -108,10 +108,18 @@ def test_ink_blur_and_another_stain_are_unfamiliar_and_another_site_is_not(phant
 
     def found(change):
         return list(
-            doubts(pd.DataFrame(look(np.asarray(change(Image.fromarray(tile)))) for tile in unseen), ranges)
+            unfamiliar_reasons(
+                pd.DataFrame(
+                    measure_appearance(np.asarray(change(Image.fromarray(tile)))) for tile in unseen
+                ),
+                ranges,
+            )
         )
 
-    ranges, unseen = familiar(pd.DataFrame(look(tile) for n in (0, 1, 3, 4) for tile in tiles(n))), tiles(6)
+    ranges, unseen = (
+        familiar_ranges(pd.DataFrame(measure_appearance(tile) for n in (0, 1, 3, 4) for tile in tiles(n))),
+        tiles(6),
+    )
     assert set(found(lambda image: image)) == {""}
     assert set(found(inked)) == {"ink"}
     assert found(lambda image: image.filter(ImageFilter.GaussianBlur(2))).count("blur") >= 23

@@ -8,13 +8,13 @@ import torch
 from helpers import TINY, make_study, run, tiny_transformer
 from safetensors.torch import load_file, save_file
 
-from histotailor.config import Local, Params
 from histotailor.models.card import EncoderCard
 from histotailor.models.encoder import Encoder
 from histotailor.models.settings import EncoderSettings
 from histotailor.problems import InputError
-from histotailor.stages.methods import checkpoint_contents
-from histotailor.stages.study import Study
+from histotailor.study.config import Local, Params
+from histotailor.study.methods import checkpoint_contents
+from histotailor.study.study import Study
 
 NAME = "vit_tiny_patch16_224"
 VIT = {"patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}

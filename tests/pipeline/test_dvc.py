@@ -8,7 +8,7 @@ import pytest
 from dvc_study import call, change, edit, repro, succeed, track_with_dvc
 from helpers import REPOSITORY, make_study
 
-from histotailor.config import read_yaml
+from histotailor.study.config import read_yaml
 
 AFTER_LABELS = {
     "sheets",

@@ -16,9 +16,10 @@ from histotailor.evaluation.calibration import calibrated, temperature
 from histotailor.models.card import ModelCard
 from histotailor.models.encoder import Encoder
 from histotailor.models.settings import EncoderSettings
-from histotailor.stages import features, layout, report
-from histotailor.stages.labelled import Labelled
-from histotailor.stages.study import Study
+from histotailor.stages import report
+from histotailor.study import features, paths
+from histotailor.study.labelled import Labelled
+from histotailor.study.study import Study
 from histotailor.training import augment
 from histotailor.training.device import Device
 
@@ -40,7 +41,7 @@ def study(phantom, tmp_path_factory):
 
 
 def page():
-    return unescape(layout.REPORT.read_text())
+    return unescape(paths.REPORT.read_text())
 
 
 def test_an_ensemble_has_every_member_whatever_its_protocol():
@@ -67,7 +68,7 @@ def test_the_verdict_and_the_row_say_that_the_terms_are_unequal_and_the_split_is
         assert "The comparison is unequal: only frozen" in text and "files, not patients" in text
     assert "All splits were by patient" not in page()
     assert (
-        json.loads(layout.METRICS.read_text()).items() >= {"unequal": "refitted", "split_by": "files"}.items()
+        json.loads(paths.METRICS.read_text()).items() >= {"unequal": "refitted", "split_by": "files"}.items()
     )
 
 
@@ -76,7 +77,7 @@ def test_the_card_speaks_for_all_folds():
         "method == 'ensemble' and split == 'validation' and `class` == 'macro'"
     )
     assert scores.f1.max() - scores.f1.mean() > 1e-3
-    assert ModelCard.load(layout.MODELS / "best").validation["macro"] == pytest.approx(
+    assert ModelCard.load(paths.MODELS / "best").validation["macro"] == pytest.approx(
         scores.f1.mean(), abs=1e-4
     )
 
@@ -130,7 +131,7 @@ def test_fine_tuning_jitters_the_stains_as_the_study_separates_them(monkeypatch,
 def test_features_of_two_precisions_are_stored_apart(tmp_path):
     Encoder(EncoderSettings(name="strided", mixed_precision=True, arguments={"channels": [8]})).save(tmp_path)
     tiles, full = Labelled.load().tiles(), Device(torch.device("cpu"), torch.float32, 1)
-    tiles = tiles.having(tiles.index[:4])
+    tiles = tiles.with_index(tiles.index[:4])
     rounded = features.frozen_features(Study.open(), tmp_path, tiles, replace(full, precision=torch.bfloat16))
     exact = features.frozen_features(Study.open(), tmp_path, tiles, full)
     np.testing.assert_array_equal(exact, protocols.embed(Encoder.load(tmp_path), tiles, full)[:, 0])

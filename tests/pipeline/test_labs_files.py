@@ -14,12 +14,12 @@ from helpers import REPOSITORY, make_study, run
 from PIL import Image
 from slide_files import pixels_of, write_offset
 
-from histotailor import upkeep
-from histotailor.check import check
+from histotailor.commands import clean
+from histotailor.commands.check import check
 from histotailor.problems import InputError
-from histotailor.stages import layout
-from histotailor.stages.labelled import Labelled
-from histotailor.stages.study import Study
+from histotailor.study import paths
+from histotailor.study.labelled import Labelled
+from histotailor.study.study import Study
 
 ORIGIN = np.array([520, 390])
 
@@ -161,11 +161,9 @@ def test_a_slides_own_mask_tiles_that_slide_alone_again_and_its_sheet_comes_firs
     )
     run("scan", "sheets", "tile")
     assert "Cut 1 of 7 shards" in capsys.readouterr().out
-    first = pd.read_csv(layout.SHEETS / "slides.csv").iloc[0]
+    first = pd.read_csv(paths.SHEETS / "slides.csv").iloc[0]
     assert (first.path, first.doubts) == ("slides/synthetic-004.tif", "annotations lie off the tissue")
-    assert (
-        first.tissue_mm2 == pytest.approx(0.256**2, rel=0.05) and (layout.SHEETS / "sheet-001.jpg").exists()
-    )
+    assert first.tissue_mm2 == pytest.approx(0.256**2, rel=0.05) and (paths.SHEETS / "sheet-001.jpg").exists()
 
 
 def test_enlarging_is_refused_unless_allowed(lab):
@@ -194,7 +192,7 @@ def test_check_lists_every_kind_of_problem_in_one_pass_and_writes_nothing(lab, c
         "'none'",
     ):
         assert words in printed
-    assert not layout.DATA.exists()
+    assert not paths.DATA.exists()
 
 
 def test_check_counts_tiles_about_as_the_label_stage_does(lab, capsys):
@@ -209,16 +207,16 @@ def test_check_counts_tiles_about_as_the_label_stage_does(lab, capsys):
 def test_a_pin_keeps_new_slides_out_of_pretraining_until_it_is_renewed(lab):
     table = (lab / "slides.csv").read_text()
     (lab / "slides.csv").write_text("".join(table.splitlines(True)[:-1]))
-    files = [layout.POOL, layout.SOURCES / "regions.parquet"]
+    files = [paths.POOL, paths.SOURCES / "regions.parquet"]
     run("scan")
     before = [file.read_bytes() for file in files]
     (lab / "slides.csv").write_text(table)
-    upkeep.pin(Study.open(), release=False)
+    clean.pin(Study.open(), release=False)
     run("scan")
     assert [file.read_bytes() for file in files] == before
-    assert "synthetic-006" in set(pd.read_parquet(layout.MARKS).patient)
-    assert "synthetic" not in Path(layout.PINNED).read_text()
-    upkeep.pin(Study.open(), release=False)
+    assert "synthetic-006" in set(pd.read_parquet(paths.LABELS).patient)
+    assert "synthetic" not in Path(paths.PINNED).read_text()
+    clean.pin(Study.open(), release=False)
     run("scan")
     assert len(pd.read_parquet(files[1])) == 7
 
@@ -237,4 +235,4 @@ def test_a_study_runs_without_hard_links_and_never_writes_to_the_labs_files(lab,
     monkeypatch.setattr(os, "link", refuse)
     configure("protocols=[linear]", "~methods.grid")
     run()
-    assert (layout.MODELS / "best/card.json").exists() and state() == before
+    assert (paths.MODELS / "best/card.json").exists() and state() == before

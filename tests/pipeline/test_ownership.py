@@ -14,15 +14,16 @@ from cohorts import write_images
 from helpers import REPOSITORY, contents, make_study, run
 from slide_files import pixels_of
 
-from histotailor import cli, upkeep
-from histotailor.check import check
-from histotailor.config import read_yaml
-from histotailor.init import init
+from histotailor import cli
+from histotailor.commands import clean
+from histotailor.commands.check import check
+from histotailor.commands.init import init
 from histotailor.phantom.cohort import write_slide
-from histotailor.presets import write_preset
 from histotailor.problems import InputError
-from histotailor.stages import layout, ownership
-from histotailor.stages.study import Study
+from histotailor.study import ownership, paths
+from histotailor.study.config import read_yaml
+from histotailor.study.presets import write_preset
+from histotailor.study.study import Study
 
 BUILT_IN = ["cohort.slides=data/phantom/slides.csv", "phantom={patients: 3, size_um: 512}", "~methods.grid"]
 
@@ -102,15 +103,15 @@ def test_an_input_in_an_output_is_refused_through_any_link(lab, tmp_path):
     with pytest.raises(InputError, match=r"methods\.scratch: .*lies in the output data/pretrain/grid"):
         write_preset("demo", ["methods.scratch.encoder.checkpoint=data/pretrain/grid/model.safetensors"])
     # A map that the user has corrected in place, and linked among their annotations.
-    layout.MAPS.mkdir()
+    paths.MAPS.mkdir()
     annotation = lab / "annotations/synthetic-000.geojson"
-    annotation.symlink_to(annotation.rename(tmp_path / layout.MAPS / "synthetic-000.0123abcd.geojson"))
+    annotation.symlink_to(annotation.rename(tmp_path / paths.MAPS / "synthetic-000.0123abcd.geojson"))
     with pytest.raises(InputError, match=r"synthetic-000\.geojson lies in the output data/maps"):
         run("scan")
 
 
 def test_an_output_that_links_to_the_users_folder_is_refused(lab):
-    layout.MODELS.symlink_to(lab.absolute())
+    paths.MODELS.symlink_to(lab.absolute())
     with pytest.raises(InputError, match="lies in the output data/models"):
         run("scan")
 
@@ -119,9 +120,9 @@ def test_a_study_within_its_folder_of_slides_does_not_read_its_own_outputs(phant
     shutil.copytree(phantom / "slides", ".", dirs_exist_ok=True)
     make_study(Path(), "cohort.slides=.", "~methods.grid")
     run("scan", "sheets")
-    before = contents(layout.SCAN)
+    before = contents(paths.SCAN)
     run("scan")
-    assert contents(layout.SCAN) == before
+    assert contents(paths.SCAN) == before
 
 
 def test_check_changes_nothing_even_to_try_another_built_in_cohort(capsys):
@@ -162,22 +163,22 @@ def test_drawing_again_removes_nothing_of_the_users(by_release_0_2):
 
 
 def test_pin_leaves_a_users_file_of_that_name(lab):
-    Path(layout.PINNED).write_text("slides to ask about")
+    Path(paths.PINNED).write_text("slides to ask about")
     for release in (False, True):
         with pytest.raises(InputError, match="Give your file another name"):
-            upkeep.pin(Study.open(), release)
-    assert Path(layout.PINNED).read_text() == "slides to ask about"
+            clean.pin(Study.open(), release)
+    assert Path(paths.PINNED).read_text() == "slides to ask about"
 
 
 def test_the_table_of_class_folders_gives_the_same_cohort():
     write_images(Path("tiles"), *(f"{label}/P{n}_{label}.png" for n in range(9) for label in "ab"))
     make_study(Path(), "cohort.labels=tiles", "~methods.grid")
     run("scan")
-    before = pd.read_parquet(layout.MARKS)
-    upkeep.write_table(Study.open(), Path("tiles.csv"))
+    before = pd.read_parquet(paths.LABELS)
+    clean.write_table(Study.open(), Path("tiles.csv"))
     make_study(Path(), "cohort.labels=tiles.csv", "~methods.grid")
     run("scan")
-    after, columns = pd.read_parquet(layout.MARKS), ["source", "label", "patient", "role"]
+    after, columns = pd.read_parquet(paths.LABELS), ["source", "label", "patient", "role"]
     assert len(before.merge(after, on=columns)) == 18 and after.split_by[0] == "patients"
 
 
@@ -193,10 +194,10 @@ def test_labels_that_may_be_unmounted_are_in_the_reports_notes_until_they_are_ba
     run("scan")
     Path("tiles").rename("away")
     run("scan", "scan")
-    assert layout.NOTES.read_text().count("the labels are those of the last run") == 1
+    assert paths.NOTES.read_text().count("the labels are those of the last run") == 1
     Path("away").rename("tiles")
     run("scan")
-    assert "last run" not in layout.NOTES.read_text()
+    assert "last run" not in paths.NOTES.read_text()
 
 
 def test_a_new_scan_under_the_old_name_is_refused_until_its_annotations_are_new_or_accepted(lab):

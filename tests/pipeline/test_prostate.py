@@ -13,12 +13,12 @@ from helpers import REPOSITORY, run, tiny_transformer
 from histotailor.cohort.annotations.files import read_annotations
 from histotailor.models.model import Model
 from histotailor.phantom.cohort import write_slide
-from histotailor.presets import write_preset
 from histotailor.problems import InputError, Problems
 from histotailor.slides import Slide
 from histotailor.slides.section import FEWEST_ALIGNED, opened
-from histotailor.stages import layout
-from histotailor.stages.labelled import Labelled
+from histotailor.study import paths
+from histotailor.study.labelled import Labelled
+from histotailor.study.presets import write_preset
 from histotailor.tiles.view import View
 
 SMALL = [
@@ -80,7 +80,7 @@ def test_table_1_has_its_six_columns_on_the_same_tiles_in_the_papers_ratio(study
     fits = tested.groupby(["method", "protocol", "budget", "fold"])
     assert len({frozenset(zip(rows.path, rows.x, rows.y, strict=True)) for _, rows in fits}) == 1
     assert next(iter(fits))[1].label.value_counts().to_dict() == {"tumour": 20, "benign": 10, "stroma": 10}
-    assert {member.encoder.stain for member in Model(layout.MODELS / "best").card.members} == {"he"}
+    assert {member.encoder.stain for member in Model(paths.MODELS / "best").card.members} == {"he"}
 
 
 def test_a_patch_has_the_label_of_its_centre(study):
@@ -95,7 +95,7 @@ def test_a_patch_has_the_label_of_its_centre(study):
 
 def test_a_foundation_model_reads_tiles_again_at_its_scale_and_its_model_needs_no_checkpoint(study):
     shutil.rmtree("vit")
-    model = Model(layout.MODELS / "vit-cluster-fold0")
+    model = Model(paths.MODELS / "vit-cluster-fold0")
     assert model.sizes_px == [64]
     table = pd.read_parquet("data/results/predictions.parquet")
     table = table.query("method == 'vit' and protocol == 'cluster' and fold == 0 and budget == '48'")
@@ -104,7 +104,7 @@ def test_a_foundation_model_reads_tiles_again_at_its_scale_and_its_model_needs_n
         tiles = np.stack([slide.read(x, y, 128, 64) for x, y in zip(table.x, table.y, strict=True)])
     found = model({64: torch.from_numpy(tiles).permute(0, 3, 1, 2)})
     np.testing.assert_allclose(found, table[[f"p_{name}" for name in model.card.classes]], atol=1e-4)
-    assert 'checkpoint": null' in (layout.MODELS / "vit-cluster-fold0/card.json").read_text()
+    assert 'checkpoint": null' in (paths.MODELS / "vit-cluster-fold0/card.json").read_text()
 
 
 def test_more_labels_embed_only_the_new_tiles(study, capsys):
@@ -118,13 +118,13 @@ def test_more_labels_embed_only_the_new_tiles(study, capsys):
 
 def test_another_checkpoint_is_never_served_from_the_store(study):
     before = [
-        (layout.CODE / "pretrain-vit").read_text(),
-        (layout.PRETRAIN / "vit/model.safetensors").read_bytes(),
+        (paths.CODE / "pretrain-vit").read_text(),
+        (paths.PRETRAIN / "vit/model.safetensors").read_bytes(),
     ]
     tiny_transformer(Path("vit"), seed=1)
     run("scan", "pretrain")
-    assert (layout.CODE / "pretrain-vit").read_text() != before[0]
-    assert (layout.PRETRAIN / "vit/model.safetensors").read_bytes() != before[1]
+    assert (paths.CODE / "pretrain-vit").read_text() != before[0]
+    assert (paths.PRETRAIN / "vit/model.safetensors").read_bytes() != before[1]
 
 
 @pytest.mark.parametrize("move", [lambda image: np.roll(image, 30, 1), np.rot90, np.zeros_like])

@@ -10,7 +10,7 @@ import torch
 from helpers import make_study, run, tiny_transformer
 
 from histotailor import Model, load_results
-from histotailor.stages.labelled import Labelled
+from histotailor.study.labelled import Labelled
 
 
 @pytest.fixture(scope="module", autouse=True)

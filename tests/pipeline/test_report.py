@@ -9,9 +9,9 @@ from helpers import make_study, run
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from histotailor.export import read_csv, write_csv
 from histotailor.slides import Slide
-from histotailor.stages import layout
+from histotailor.spreadsheet import read_csv, write_csv
+from histotailor.study import paths
 
 CLASSES = ["<script>alert(1)</script>", "=1+1", "$\\frac{$", "NA"]
 
@@ -54,12 +54,12 @@ def test_the_page_asks_for_nothing_runs_nothing_and_shows_names_as_text(study):
         page.on("request", lambda request: requests.append(request.url))
         for event in ("console", "dialog", "pageerror"):
             page.on(event, lambda what: events.append(what))
-        page.goto((study / layout.REPORT).as_uri())
+        page.goto((study / paths.REPORT).as_uri())
         text, first = page.inner_text("body"), page.inner_text("h2")
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
         scripts = page.locator("script").count()
         overflows = page.evaluate("document.documentElement.scrollWidth > innerWidth")
-    assert [url for url in requests if not url.startswith("data:")] == [(study / layout.REPORT).as_uri()]
+    assert [url for url in requests if not url.startswith("data:")] == [(study / paths.REPORT).as_uri()]
     assert (events, scripts, overflows) == ([], 0, False)
     assert len(widths) > 20 and min(widths) > 0
     assert "best" in first
@@ -68,7 +68,7 @@ def test_the_page_asks_for_nothing_runs_nothing_and_shows_names_as_text(study):
 
 
 def test_figures_are_saved_for_a_paper(study):
-    names = {file.name for file in (study / layout.FIGURES).iterdir()}
+    names = {file.name for file in (study / paths.FIGURES).iterdir()}
     assert names >= {f"{name}.{kind}" for name in ("labels", "boxes", "confusion") for kind in ("svg", "pdf")}
 
 

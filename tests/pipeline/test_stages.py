@@ -18,8 +18,8 @@ from histotailor.models.card import ModelCard
 from histotailor.models.model import Model
 from histotailor.problems import InputError
 from histotailor.slides import Slide
-from histotailor.stages import layout
-from histotailor.stages.study import Study
+from histotailor.study import paths
+from histotailor.study.study import Study
 
 
 def settings(phantom):
@@ -83,7 +83,7 @@ def test_no_scored_patient_was_learnt_from(study):
     assert len(predictions().merge(splits, on=["patient", "fold", "split"])) == len(predictions())
     learning = set(splits.patient[splits.split.isin(["train", "validation"])])
     for method in ("contained", "grid", "stain"):
-        assert set(pd.read_parquet(layout.PRETRAIN / method / layout.SEEN).patient) == learning
+        assert set(pd.read_parquet(paths.PRETRAIN / method / paths.SEEN).patient) == learning
 
 
 def test_an_encoder_is_not_scored_on_a_patient_it_has_seen(study, phantom):
@@ -98,10 +98,10 @@ def test_fine_tuning_starts_from_the_pretrained_weights(study, monkeypatch):
         protocols, "fit", lambda task, *_: starts.append(task.classifier.encoder.network.state_dict())
     )
     shutil.rmtree(".store/finetune")
-    shutil.rmtree(layout.FINETUNE)
+    shutil.rmtree(paths.FINETUNE)
     import_module("histotailor.stages.finetune").run(Study.open(), "grid")
     pretrained, untrained = (
-        load_file(layout.PRETRAIN / name / "model.safetensors") for name in ("grid", "scratch")
+        load_file(paths.PRETRAIN / name / "model.safetensors") for name in ("grid", "scratch")
     )
     assert len(starts) == 4
     assert pretrained["bn1.num_batches_tracked"] > untrained["bn1.num_batches_tracked"]
@@ -111,7 +111,7 @@ def test_fine_tuning_starts_from_the_pretrained_weights(study, monkeypatch):
 
 @pytest.mark.parametrize("name", ["ensemble-finetune-fold1", "grid-linear-fold0", "colour-linear-fold0"])
 def test_a_saved_model_repeats_its_predictions_from_the_slide(study, phantom, name):
-    model, table = Model(layout.MODELS / name), predictions()
+    model, table = Model(paths.MODELS / name), predictions()
     card = model.card
     table = table[
         (table.method == name.split("-")[0]) & (table.protocol == card.protocol) & (table.fold == card.fold)
@@ -130,7 +130,7 @@ def test_the_best_model_is_the_best_on_validation_tiles(study):
     )
     winner = scores.groupby(["method", "protocol"]).f1.mean().idxmax()
     folds = scores[(scores.method == winner[0]) & (scores.protocol == winner[1])]
-    card = ModelCard.load(layout.MODELS / "best")
+    card = ModelCard.load(paths.MODELS / "best")
     assert (card.provenance["method"], card.protocol, card.fold) == (*winner, folds.fold[folds.f1.idxmax()])
     assert card.validation["macro"] == pytest.approx(folds.f1.mean(), abs=1e-4)
 
@@ -145,7 +145,7 @@ def test_finished_work_comes_from_the_store(study, capsys):
 
 def test_another_seed_is_never_served_from_the_store(study, phantom, capsys):
     make_study(study, *settings(phantom), "seed=1")
-    weights = [layout.PRETRAIN / name / "model.safetensors" for name in ("scratch", "grid")]
+    weights = [paths.PRETRAIN / name / "model.safetensors" for name in ("scratch", "grid")]
     before = [file.read_bytes() for file in weights]
     run("scan", "tile", "stain", "pretrain")
     assert "Cut 7 of 7" in capsys.readouterr().out
@@ -166,9 +166,9 @@ def test_the_built_in_cohort_without_labels_gives_encoders_and_a_note(tmp_path, 
     )
     run()
     run("report")
-    assert "Labels are needed" in layout.REPORT.read_text()
-    assert (layout.PRETRAIN / "grid/model.safetensors").exists()
-    assert len(list((layout.TILES / "regions/thumbnails").iterdir())) == 1
+    assert "Labels are needed" in paths.REPORT.read_text()
+    assert (paths.PRETRAIN / "grid/model.safetensors").exists()
+    assert len(list((paths.TILES / "regions/thumbnails").iterdir())) == 1
     assert "labels are needed to go on" in capsys.readouterr().out
 
 
@@ -183,5 +183,5 @@ def test_tile_images_alone_are_a_cohort(phantom, tmp_path, monkeypatch):
     tested = predictions().query("method == 'ensemble' and split == 'test'")
     assert len(tested) == tested.path.nunique() == 24
     assert set(pd.read_csv("data/results/scores.csv", dtype=str)["class"]) == {"'=1+1", "007", "macro"}
-    card = ModelCard.load(layout.MODELS / "best")
+    card = ModelCard.load(paths.MODELS / "best")
     assert (card.classes, card.size_um, card.synthetic) == (["007", "=1+1"], None, False)

@@ -23,8 +23,8 @@ from histotailor.models.model import Model
 from histotailor.phantom.cohort import write_slide
 from histotailor.problems import InputError, Problems
 from histotailor.slides import Slide
-from histotailor.stages import layout
-from histotailor.stages.labelled import Labelled
+from histotailor.study import paths
+from histotailor.study.labelled import Labelled
 
 FIT = "method == 'ensemble' and protocol == 'finetune' and fold == 0"
 MODEL = "data/models/ensemble-finetune-fold0"
@@ -189,7 +189,7 @@ def test_score_repeats_the_studys_own_test_scores_with_intervals(study):
     command("score", MODEL, "theirs", "--slides", "lab/slides", "--out", "scored")
     found, expected = (
         pd.read_csv("scored/scores.csv"),
-        pd.read_csv(layout.SCORES).query(f"{FIT} and split == 'test'"),
+        pd.read_csv(paths.SCORES).query(f"{FIT} and split == 'test'"),
     )
     assert found.tiles.tolist() == expected.tiles.tolist()
     np.testing.assert_allclose(found.f1, expected.f1, atol=0.02)
@@ -215,15 +215,15 @@ def test_timm_loads_a_pretrained_encoder(study):
         (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std")),
     )
     torch.testing.assert_close(
-        network((images - mean) / std), Encoder.load(layout.PRETRAIN / "grid").eval()(images)
+        network((images - mean) / std), Encoder.load(paths.PRETRAIN / "grid").eval()(images)
     )
 
 
 def test_the_report_has_maps_and_kappa_for_unseen_patients_only(study):
-    assert sorted(pd.read_csv(layout.MAPS / "patients.csv").patient) == [f"synthetic-00{n}" for n in range(3)]
-    assert len(list(layout.MAPS.glob("*.annotations.jpg"))) == 3
+    assert sorted(pd.read_csv(paths.MAPS / "patients.csv").patient) == [f"synthetic-00{n}" for n in range(3)]
+    assert len(list(paths.MAPS.glob("*.annotations.jpg"))) == 3
     for words in ("Agreement with the pathologist", "Where the model looks", "<h2>Maps</h2>"):
-        assert words in layout.REPORT.read_text()
+        assert words in paths.REPORT.read_text()
 
 
 def test_suggestions_are_new_tiles_of_the_grid_that_become_labels_once_they_have_a_class(study):

@@ -74,7 +74,7 @@ def test_pixels_that_are_not_square_give_square_tiles(pixels, tmp_path):
     )
     with Slide(tmp_path / "a.tif") as slide:
         assert error(slide.read(300, 500, 200, 200), pixels[400:600, 300:500]) < 4
-        assert Tissue.of(slide).mask.shape == (125, 113)
+        assert Tissue.find(slide).mask.shape == (125, 113)
 
 
 def test_an_offset_slide_is_read_in_openslides_frame_and_is_glass_around_its_bounds(pixels, tmp_path):
@@ -128,7 +128,7 @@ def test_awkward_slides_work_once_their_pixel_size_is_given(real_data, tmp_path)
     files = read(table(tmp_path, "path,mpp", f"{real_data}/awkward/{name},4")).files
     assert (files.patient[0], files.site[0]) == ("TCGA-CR-7395", "CR")
     with Slide(real_data / "awkward" / name, 4) as slide:
-        assert 0.1 < Tissue.of(slide).mask.mean() < 0.9
+        assert 0.1 < Tissue.find(slide).mask.mean() < 0.9
     with (
         Slide(real_data / "awkward/cmu-wrong-mpp.tiff", 0.499) as mended,
         Slide(real_data / "slides/CMU-1-Small-Region.svs") as svs,

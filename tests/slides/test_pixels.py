@@ -260,4 +260,4 @@ def test_the_reported_files_give_the_plain_ones_pixels(real_data):
         assert error(TileImage(folder / name).read(512), expected) == 0
     assert all("not brightfield" in message for message in refusals(folder / "fluorescence.ome.tif"))
     with Slide(folder / "padded-pyramid.tif") as slide:
-        assert Tissue.of(slide).bounds() == pytest.approx((6400, 6400, 7424, 7424), abs=32)
+        assert Tissue.find(slide).bounds() == pytest.approx((6400, 6400, 7424, 7424), abs=32)

@@ -48,7 +48,7 @@ def test_one_scan_at_20x_and_40x_gives_the_same_tiles(real_data):
     tile, settings, found = TileSettings(), RegionSettings(), []
     for name in ("lung-3-20x.tif", "lung-3-40x.tif"):
         with Slide(real_data / "slides" / name) as slide:
-            tissue = Tissue.of(slide)
+            tissue = Tissue.find(slide)
             corners = regions.choose(tissue, 2048 / slide.mpp, settings, np.random.default_rng(0))
             rows = [
                 row for at in corners for row in regions.of_slide(slide, at, tissue.glass, tile, settings)
@@ -69,7 +69,7 @@ def test_the_mask_keeps_alveoli_and_pale_tissue_but_not_glass(tmp_path):
     pale = 0.25 * truth.concentrations @ truth.stains.T
     write_slide(tmp_path / "pale.tif", (np.array([240, 238, 243]) * np.exp(-pale)).astype(np.uint8), 1)
     with Slide(tmp_path / "pale.tif") as slide:
-        tissue = Tissue.of(slide)
+        tissue = Tissue.find(slide)
     y, x = (np.indices(tissue.mask.shape) + 0.5) * tissue.scale[0]
     section = shapely.union_all([zone.outline.buffer(1) for zone in truth.zones])
     assert tissue.mask[shapely.contains_xy(section.buffer(-100), x, y)].mean() > 0.99
@@ -79,12 +79,12 @@ def test_the_mask_keeps_alveoli_and_pale_tissue_but_not_glass(tmp_path):
 def test_glass_alone_gives_no_regions(tmp_path):
     write_slide(tmp_path / "glass.tif", np.full((600, 600, 3), 240, np.uint8), 1)
     with Slide(tmp_path / "glass.tif") as slide:
-        assert not len(regions.choose(Tissue.of(slide), 256, RegionSettings(), np.random.default_rng(0)))
+        assert not len(regions.choose(Tissue.find(slide), 256, RegionSettings(), np.random.default_rng(0)))
 
 
 def test_the_cap_picks_among_the_same_regions(phantom):
     with Slide(phantom / "slides/synthetic-000.tif") as slide:
-        tissue = Tissue.of(slide)
+        tissue = Tissue.find(slide)
     every, few = (
         regions.choose(tissue, 200, RegionSettings(max_per_slide=cap), np.random.default_rng(0))
         for cap in (None, 3)

@@ -10,8 +10,8 @@ from histotailor.phantom.cohort import write_slide
 from histotailor.phantom.fields import mosaic
 from histotailor.phantom.staining import DAB
 from histotailor.slides import Slide, filters
+from histotailor.slides.appearance import measure_appearance
 from histotailor.slides.glass import stained
-from histotailor.slides.look import look
 from histotailor.slides.quality import blurred_share
 from histotailor.slides.tissue import Tissue
 
@@ -21,7 +21,7 @@ GLASS = (243, 242, 245)
 def tissue_of(image, tmp_path, mpp=2):
     write_slide(tmp_path / "a.tif", np.asarray(image), mpp)
     with Slide(tmp_path / "a.tif") as slide:
-        return Tissue.of(slide)
+        return Tissue.find(slide)
 
 
 def share(tissue, box):
@@ -79,7 +79,7 @@ def test_glass_of_any_tint_is_not_tissue(section, untouched, tmp_path, tint, fil
     if fill is not None:
         pixels[:, :128] = pixels[:, 1152:] = fill
     tissue = scanned(pixels, tmp_path)
-    assert overlap(tissue.mask, untouched) > 0.97 and not tissue.doubts()
+    assert overlap(tissue.mask, untouched) > 0.97 and not tissue.warnings()
     assert tissue.glass == pytest.approx(np.multiply(GLASS, tint), abs=3)
     assert fill == 0 or not stained(tissue.overview[10:-10, :25], tissue.glass).any()
 
@@ -118,17 +118,17 @@ def test_blue_ink_wholly_on_tissue_goes_and_colloid_and_blood_stay(section, tmp_
 
 def test_a_mask_of_nearly_all_or_almost_none_is_doubted(section, tmp_path):
     pixels, _ = on_glass(section)
-    assert "nearly all" in scanned(pixels * (1, 0.6, 0.8), tmp_path).doubts()[0]
-    assert scanned(np.asarray(section), tmp_path, 4).doubts() == []
-    assert scanned(np.full((400, 400, 3), (235, 225, 190)), tmp_path).doubts() == ["no tissue was found"]
+    assert "nearly all" in scanned(pixels * (1, 0.6, 0.8), tmp_path).warnings()[0]
+    assert scanned(np.asarray(section), tmp_path, 4).warnings() == []
+    assert scanned(np.full((400, 400, 3), (235, 225, 190)), tmp_path).warnings() == ["no tissue was found"]
     crumb = np.full((800, 800, 3), GLASS)
     crumb[400:440, 400:440] = np.asarray(section)[300:340, 300:340]
-    assert "almost none" in scanned(crumb, tmp_path, 4).doubts()[0]
+    assert "almost none" in scanned(crumb, tmp_path, 4).warnings()[0]
 
     scanned(pixels, tmp_path)
     Image.new("1", (13, 8), 1).save(everything := io.BytesIO(), "PNG")
     with Slide(tmp_path / "a.tif") as slide:
-        assert "nearly all" in Tissue.of(slide, everything.getvalue()).doubts()[0]
+        assert "nearly all" in Tissue.find(slide, everything.getvalue()).warnings()[0]
 
 
 @pytest.mark.parametrize("size", [3, 5, 7, 13, 41])
@@ -141,12 +141,12 @@ def test_the_filters_are_scipys(size):
 def test_a_tiles_look_counts_ink_as_saved_models_expect():
     tile = np.full((56, 56, 3), (200, 130, 180), np.uint8)
     tile[:14], tile[14:28], tile[28:42] = (40, 80, 190), (50, 40, 35), (110, 40, 150)
-    assert look(tile)["ink"] == 0.5  # blue and dark brown, but not purple
+    assert measure_appearance(tile)["ink"] == 0.5  # blue and dark brown, but not purple
 
 
 def real_tissue(path):
     with Slide(path) as slide:
-        return Tissue.of(slide)
+        return Tissue.find(slide)
 
 
 @pytest.mark.parametrize("name", ["awkward/serial-he.tif", "awkward/serial-ihc.tif", "slides/lung-3-20x.tif"])
@@ -189,17 +189,17 @@ def test_fat_is_tissue(tmp_path):
 def test_real_images_with_no_glass_are_all_tissue(real_data):
     for file in sorted((real_data / "colon/adenocarcinoma").iterdir())[::40]:
         with Slide(file, 4) as slide:
-            tissue = Tissue.of(slide)
+            tissue = Tissue.find(slide)
         assert tissue.mask.mean() > 0.85 and tissue.ink.mean() < 0.02
 
 
 @pytest.mark.parametrize("name", ["lung-2-20x.tif", "lung-3-40x.tif", "CMU-1-Small-Region.svs"])
 def test_blur_is_reported_and_real_slides_are_sharp(real_data, tmp_path, name):
     with Slide(real_data / "slides" / name) as slide:
-        tissue = Tissue.of(slide)
+        tissue = Tissue.find(slide)
         assert blurred_share(slide, tissue) < 0.15
-        x, y = tissue.points(np.random.default_rng(0), 1, slide.room(800))[0] - slide.side(400)
+        x, y = tissue.points(np.random.default_rng(0), 1, slide.centre_bounds(800))[0] - slide.square_px(400)
         soft = Image.fromarray(slide.read(x, y, 800, 800)).filter(ImageFilter.GaussianBlur(2.5))
     write_slide(tmp_path / "soft.tif", np.asarray(soft), 1)
     with Slide(tmp_path / "soft.tif") as slide:
-        assert blurred_share(slide, Tissue.of(slide)) > 0.7
+        assert blurred_share(slide, Tissue.find(slide)) > 0.7

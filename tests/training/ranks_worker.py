@@ -29,7 +29,7 @@ class Watched(Grid):
 def train(folder, norm):
     device = replace(Device.choose("cpu"), precision=torch.float32)
     tiles = Tiles.open(sorted(folder.glob("*.arrow")), folder / "stains")
-    tiles = tiles.having(tiles.index[:40].assign(stained=1, h_red=range(40)))
+    tiles = tiles.with_index(tiles.index[:40].assign(stained=1, h_red=range(40)))
     device.seed(0)
     encoder = TINY.model_copy(update={"arguments": TINY.arguments | {"norm_layer": norm}})
     task = Watched(CONTEXT._replace(encoder=encoder), mirror=False, dropout=0)
@@ -46,4 +46,4 @@ def train(folder, norm):
 if __name__ == "__main__":
     for norm in ("batchnorm", "groupnorm1"):
         ranks, outcome = train(Path(sys.argv[1]), norm)
-        torch.save(outcome, Path(sys.argv[1]) / f"{norm}-{ranks.own}.pt")
+        torch.save(outcome, Path(sys.argv[1]) / f"{norm}-{ranks.rank}.pt")

@@ -132,7 +132,7 @@ def test_contained_without_order_has_two_classes_and_the_tile_first(index):
 def zoomed(phantom):
     settings = ZoomSettings(fields_um=CONTEXT.fields_um, per_slide=200)
     with Slide(phantom / "slides/synthetic-000.tif") as slide:
-        tissue = Tissue.of(slide)
+        tissue = Tissue.find(slide)
         centres = zooms.choose(slide, tissue, settings, np.random.default_rng(0))
         return pd.DataFrame(
             row for at in centres for row in zooms.of_slide(slide, at, tissue.glass, 32, settings)

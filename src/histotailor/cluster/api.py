@@ -17,8 +17,8 @@ from urllib3.exceptions import HTTPError
 from websocket import WebSocketBadStatusException, WebSocketException
 
 from histotailor.cluster.manifests import CONTAINER, TEMPLATE, Object
-from histotailor.config import ClusterSettings
 from histotailor.problems import InputError, refusal
+from histotailor.study.config import ClusterSettings
 
 RETRY_SECONDS = 300
 CHUNK = 1 << 20

@@ -18,8 +18,8 @@ from histotailor.cluster.api import Api
 from histotailor.cluster.manifests import ROLE, RUN, Manifests
 from histotailor.cluster.volume import Volume
 from histotailor.problems import InputError, refusal
-from histotailor.stages import results
-from histotailor.stages.study import Study
+from histotailor.study import score_table
+from histotailor.study.study import Study
 from histotailor.terminal import console
 
 
@@ -153,4 +153,4 @@ class Client:
         if state["state"] == "failed":
             raise refusal(run, state["error"], "Finished work is kept for the next run.")
         if home.bring(volume, run, everything):
-            results.show()
+            score_table.show()

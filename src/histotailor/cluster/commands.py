@@ -15,8 +15,8 @@ Everything = Annotated[bool, typer.Option("--all", help="Bring the tiles home to
 
 def _client() -> "Client":
     from histotailor.cluster.client import Client
-    from histotailor.repair import repair_dvc
-    from histotailor.stages.study import Study
+    from histotailor.study.repair import repair_dvc
+    from histotailor.study.study import Study
 
     repair_dvc()
     return Client(Study.open())

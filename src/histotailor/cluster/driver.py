@@ -21,10 +21,10 @@ from histotailor.cluster.api import Api
 from histotailor.cluster.journal import Journal
 from histotailor.cluster.manifests import ROLE, RUN, SPLIT, Manifests, Object
 from histotailor.cluster.porter import RUNS
-from histotailor.config import ClusterSettings
 from histotailor.problems import InputError, refusal
-from histotailor.stages import layout
-from histotailor.stages.study import Study
+from histotailor.study import paths
+from histotailor.study.config import ClusterSettings
+from histotailor.study.study import Study
 
 POLL_SECONDS = 2
 
@@ -158,4 +158,4 @@ class Driver:
 def _is_empty(name: str) -> bool:
     """A set of tiles that no method needs should not queue for a GPU."""
     kind, _, key = name.partition("@")
-    return kind in SPLIT and key in layout.SETS and pd.read_parquet(layout.SOURCES / f"{key}.parquet").empty
+    return kind in SPLIT and key in paths.SETS and pd.read_parquet(paths.SOURCES / f"{key}.parquet").empty

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from histotailor.cluster.manifests import CONTAINER, GPU, TEMPLATE, Object
-from histotailor.config import ClusterSettings
 from histotailor.problems import refusal
+from histotailor.study.config import ClusterSettings
 
 IMAGE_FAULTS = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 

@@ -15,16 +15,16 @@ from ruamel.yaml import YAML
 from histotailor.cluster import snapshot
 from histotailor.cluster.porter import CACHE, RUNS
 from histotailor.cluster.volume import Volume
-from histotailor.git import git
 from histotailor.problems import Problem, refusal
-from histotailor.stages import layout
-from histotailor.stages.ownership import foreign_files
-from histotailor.stages.study import Study
-from histotailor.store import whole
+from histotailor.store import atomic_path
+from histotailor.study import paths
+from histotailor.study.git import git
+from histotailor.study.ownership import foreign_files
+from histotailor.study.study import Study
 from histotailor.terminal import console, report, track
 
 LOCK = Path("dvc.lock")
-TISSUE = (layout.TILES, layout.STAINS, layout.LABELLED)
+TISSUE = (paths.TILES, paths.STAINS, paths.LABELLED)
 FILES_AT_ONCE = 64
 
 
@@ -38,7 +38,7 @@ def bring(volume: Volume, run: str, everything: bool) -> bool:
     with Repo() as repo, tempfile.TemporaryDirectory(dir=repo.tmp_dir) as scratch:
         folder, there = Path(scratch), f"{RUNS.name}/{run}"
         volume.download(
-            [f"{there}/study/{name}" for name in (LOCK, layout.METRICS, "wandb")] + [f"{there}/logs"], folder
+            [f"{there}/study/{name}" for name in (LOCK, paths.METRICS, "wandb")] + [f"{there}/logs"], folder
         )
         study = folder / there / "study"
         stages = _stages((study / LOCK).read_text(encoding="utf-8"))
@@ -55,7 +55,7 @@ def bring(volume: Volume, run: str, everything: bool) -> bool:
             if source.exists():
                 shutil.copytree(source, target, dirs_exist_ok=True)
 
-        files = {name.as_posix(): study / name for name in (LOCK, layout.METRICS)}
+        files = {name.as_posix(): study / name for name in (LOCK, paths.METRICS)}
         parent = git("rev-parse", f"{start}^")
         git("update-ref", ExpRefInfo(parent, run), snapshot.commit_with(start, files, run, parent))
         console.print(f"{run} is a row of `dvc exp show`. Its logs are in logs/{run}.")
@@ -72,7 +72,7 @@ def bring(volume: Volume, run: str, everything: bool) -> bool:
             )
             return False
         for name, file in files.items():
-            with whole(Path(name)) as draft:
+            with atomic_path(Path(name)) as draft:
                 shutil.copyfile(file, draft)
     _check_out(then)
     return True
@@ -87,7 +87,7 @@ def _outputs(stages: dict[str, Any]) -> Iterator[dict[str, str]]:
         out
         for stage in stages.values()
         for out in stage.get("outs", ())
-        if Path(out["path"]) != layout.METRICS
+        if Path(out["path"]) != paths.METRICS
     )
 
 
@@ -116,7 +116,7 @@ def _fill_cache(repo: Repo, volume: Volume, hashes: list[str], folder: Path) -> 
                             "is damaged on the cluster's volume",
                             "Delete it there, and run again.",
                         )
-                with whole(cached(md5)) as draft:
+                with atomic_path(cached(md5)) as draft:
                     shutil.move(file, draft)
                     draft.chmod(0o444)
 
@@ -132,7 +132,7 @@ def _obstacle(repo: Repo, then: dict[str, Any], new: dict[str, Any]) -> str | No
         return str(LOCK)
     # DVC does not see a user's file in an output, and those of removed methods go too.
     outputs = {*map(str, repo.index.outs), *(out["path"] for out in _outputs(then))}
-    ours = [Path(path) for path in sorted(outputs) if Path(path).is_relative_to(layout.DATA)]
+    ours = [Path(path) for path in sorted(outputs) if Path(path).is_relative_to(paths.DATA)]
     if foreign := foreign_files(Study.open().params, Path(), ours):
         return str(next(iter(foreign)))
     with repo.lock:
@@ -152,6 +152,6 @@ def _check_out(before: dict[str, Any]) -> None:
                     out.checkout(force=True)
         # The run's fan-ins were hashed without the outputs of removed methods.
         for path in {out["path"] for out in _outputs(before)} - {str(out) for out in repo.index.outs}:
-            if Path(path).parent in (layout.PRETRAIN, layout.FINETUNE):
+            if Path(path).parent in (paths.PRETRAIN, paths.FINETUNE):
                 shutil.rmtree(path, ignore_errors=True)
-    git("add", LOCK, layout.METRICS)
+    git("add", LOCK, paths.METRICS)

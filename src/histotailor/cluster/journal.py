@@ -12,7 +12,7 @@ from histotailor.cluster.api import Api
 from histotailor.cluster.manifests import Object
 from histotailor.cluster.porter import LOG, STATE
 from histotailor.problems import InputError
-from histotailor.store import whole
+from histotailor.store import atomic_path
 
 
 class Journal:
@@ -24,7 +24,7 @@ class Journal:
 
     def record(self, **changes: object) -> None:
         self.state |= changes
-        with whole(self._folder / STATE) as draft:
+        with atomic_path(self._folder / STATE) as draft:
             draft.write_text(json.dumps(self.state))
 
     def say(self, text: str) -> None:

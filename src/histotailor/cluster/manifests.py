@@ -10,10 +10,10 @@ from typing import Any, Self
 from pydantic import Field
 
 from histotailor.cluster.porter import VOLUME
-from histotailor.config import ClusterSettings, read_yaml
 from histotailor.problems import refusal
 from histotailor.settings import Settings
 from histotailor.store import digest
+from histotailor.study.config import ClusterSettings, read_yaml
 
 Object = dict[str, Any]
 

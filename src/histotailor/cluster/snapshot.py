@@ -15,15 +15,15 @@ from histotailor.cohort.annotations.files import SUFFIXES as ANNOTATION_SUFFIXES
 from histotailor.cohort.files import IMAGE_SUFFIXES
 from histotailor.cohort.inventory import Inventory
 from histotailor.cohort.tables import read_table
-from histotailor.config import PHANTOM, ClusterSettings
 from histotailor.fingerprint import of_package
-from histotailor.git import git, head
 from histotailor.problems import refusal
-from histotailor.release import LOCK
 from histotailor.slides.formats import SLIDE_SUFFIXES
-from histotailor.stages.methods import resolve
-from histotailor.stages.sources import places
-from histotailor.stages.study import Study
+from histotailor.study.config import PHANTOM, ClusterSettings
+from histotailor.study.git import git, head
+from histotailor.study.methods import method_settings
+from histotailor.study.release import LOCK
+from histotailor.study.sources import cohort_locations
+from histotailor.study.study import Study
 
 REFS = "refs/histotailor"
 # Files that git does not track yet go along only if they are the study's own code. Others may name patients.
@@ -120,8 +120,8 @@ def _inputs(
     """Where the pods find the slides and labels, and what must be sent for that. Slides are never sent."""
     there: dict[str, str | None] = {"slides": settings.slides, "labels": settings.labels}
     uploads: dict[str, Path] = {}
-    slides = places(study).slides
-    for key, here in places(study)._asdict().items():
+    slides = cohort_locations(study).slides
+    for key, here in cohort_locations(study)._asdict().items():
         given = getattr(study.params.cohort, key)
         if not here or there[key]:
             continue
@@ -135,7 +135,7 @@ def _inputs(
                 f"local.yaml: cluster.{key}", "is not set", f"Give the path at which the pods see {given}."
             )
     for name in study.params.methods:
-        checkpoint = resolve(study.params, name).encoder.checkpoint
+        checkpoint = method_settings(study.params, name).encoder.checkpoint
         if checkpoint and not PurePosixPath(checkpoint).is_absolute():
             if ".." in PurePosixPath(checkpoint).parts or checkpoint.startswith("~"):
                 fix = "Move it into weights/, or give a path that the pods have too."

@@ -118,7 +118,7 @@ def assemble(
 
 
 def _masks(files: pd.DataFrame, settings: CohortSettings, problems: Problems) -> pd.Series:
-    """Each file's own tissue mask, as `Tissue.of` takes it."""
+    """Each file's own tissue mask, as `Tissue.find` takes it."""
     masks = pd.Series(b"", files.index, object)
     for file in files[files.mask_frame != ""].itertuples():
         with problems.gathering():

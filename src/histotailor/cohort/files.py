@@ -66,7 +66,7 @@ def inspect(path: Path, is_slide: bool, known: Mapping[str, Facts]) -> Facts:
         return Facts(source, *image.size, signature(image.read(SIGNATURE_PX)))
     require_whole(path)
     with Slide(path, mpp=1) as slide:  # the cohort settles the true pixel size
-        extent = max(np.subtract(slide.end, slide.origin) / slide.side(1))
+        extent = max(np.subtract(slide.end, slide.origin) / slide.square_px(1))
         picture = signature(slide.read(*slide.origin, extent, SIGNATURE_PX))
         about = slide.properties
         scanner = " ".join(

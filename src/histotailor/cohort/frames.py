@@ -37,7 +37,7 @@ def placed(outline: shapely.Geometry, frame: str, slide: Any, where: str) -> sha
 
 
 def placed_mask(slide: Any, default_frame: str | None) -> bytes:
-    """A slide's own tissue mask, as `Tissue.of` takes it. `slide` has its facts and its row of the table."""
+    """A user's tissue mask, as `Tissue.find` takes it. `slide` has its facts and its row of the table."""
     where = f"the mask of {slide.path}"
     if not slide.mask.startswith(PNG):
         frame = slide.frame or (default_frame if slide.mask_frame == BOUNDS else None) or slide.mask_frame

@@ -68,14 +68,14 @@ def votes(
     slide: Slide, marks: pd.DataFrame, size_um: float, settings: LabelSettings, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, int]:
     """Each `reader`'s `label` for the tiles at `x` and `y`, and how many areas gave no tile."""
-    side, drawn = slide.side(size_um), marks[marks.outline != b""]
+    side, drawn = slide.square_px(size_um), marks[marks.outline != b""]
     found = [
         (round(mark.x), round(mark.y), mark.label, mark.reader)
         for mark in marks[marks.outline == b""].itertuples()
     ]
     barren = 0
     if len(drawn):
-        tissue = Tissue.of(slide, marks["mask"].iloc[0])
+        tissue = Tissue.find(slide, marks["mask"].iloc[0])
         require_fit(slide, tissue, drawn)
         if settings.centres:
             # The candidates owe nothing to the outlines, so editing one leaves the other tiles in place.

@@ -13,7 +13,7 @@ import pandas as pd
 from histotailor.cohort.names import caseless, split_named
 from histotailor.cohort.settings import REGROUP, SplitSettings
 from histotailor.problems import Problems, refusal, some_of
-from histotailor.store import lottery
+from histotailor.store import stable_random
 
 LEARNING = ("train", "rotate")
 # A single fold, and pretraining, validate on one part in this many.
@@ -64,7 +64,7 @@ def roles(
             return chosen[patient]
         if isinstance(settings.test, str):
             return "train" if chosen else "rotate"
-        return "test" if lottery("test", seed, caseless(patient)) < settings.test else "train"
+        return "test" if stable_random("test", seed, caseless(patient)) < settings.test else "train"
 
     return {patient: role(patient) for patient in files.patient.unique()}
 
@@ -199,5 +199,5 @@ def shortfalls(labels: pd.DataFrame, classes: list[str], settings: SplitSettings
 
 def held_out(patients: Iterable[str], seed: int) -> set[str]:
     """The patients that pretraining validates on. A lone patient is kept for training."""
-    order = sorted(set(patients), key=lambda patient: lottery("pretraining", seed, caseless(patient)))
+    order = sorted(set(patients), key=lambda patient: stable_random("pretraining", seed, caseless(patient)))
     return set(order[: max(1, round(len(order) / HOLD_OUT))]) if len(order) > 1 else set()

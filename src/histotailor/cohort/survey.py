@@ -10,7 +10,7 @@ import pandas as pd
 from histotailor.cohort import listing
 from histotailor.cohort.files import Facts, inspect
 from histotailor.cohort.inventory import Inventory
-from histotailor.cohort.places import Places
+from histotailor.cohort.locations import CohortLocations
 from histotailor.cohort.settings import STALE_LABELS, CohortSettings
 from histotailor.problems import InputError, Problem, Problems, refusal
 
@@ -38,7 +38,7 @@ class Survey:
         return [Problem(row.where, row.cause, row.fix, blocks=False) for row in self.notes.itertuples()]
 
 
-class Remembered(NamedTuple):
+class PreviousSurvey(NamedTuple):
     """The last survey, for each of the two parameters that still has the value it had then."""
 
     slides: Survey | None = None
@@ -47,7 +47,11 @@ class Remembered(NamedTuple):
 
 
 def survey(
-    places: Places, last: Remembered, problems: Problems, settings: CohortSettings, inventory: Inventory
+    places: CohortLocations,
+    last: PreviousSurvey,
+    problems: Problems,
+    settings: CohortSettings,
+    inventory: Inventory,
 ) -> Survey:
     """What cannot be read is left out, and added to `problems`, so that one pass finds it all."""
     if not places.slides and not places.labels:
@@ -133,7 +137,7 @@ def _existing(key: str, path: Path) -> Path:
 
 
 def _facts(
-    key: str, files: pd.DataFrame, places: Places, last: Remembered, problems: Problems
+    key: str, files: pd.DataFrame, places: CohortLocations, last: PreviousSurvey, problems: Problems
 ) -> pd.DataFrame:
     files = files[["path", "is_slide", "location"]].drop_duplicates()
     for path in files.path[files.path.duplicated()].unique():

@@ -5,14 +5,14 @@ import pandas as pd
 
 from histotailor.evaluation.settings import SamplingSettings
 from histotailor.problems import refusal
-from histotailor.store import lottery
+from histotailor.store import stable_random
 
 LEARNING = ["train", "validation"]
 
 
 def _shuffled(tiles: pd.DataFrame, seed: int) -> pd.DataFrame:
     """In an order that a new tile does not disturb."""
-    lots = [lottery("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
+    lots = [stable_random("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
     return tiles.iloc[np.argsort(lots, kind="stable")]
 
 

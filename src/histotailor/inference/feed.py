@@ -11,7 +11,7 @@ from torch import Tensor
 from histotailor.cohort.labelling import MIN_TISSUE
 from histotailor.problems import refusal
 from histotailor.slides import grid
-from histotailor.slides.look import LOOK, look
+from histotailor.slides.appearance import APPEARANCE, measure_appearance
 from histotailor.slides.slide import ENLARGEMENT, Slide
 from histotailor.slides.tissue import Tissue
 from histotailor.terminal import track
@@ -34,7 +34,7 @@ def require_scale(slide: Slide, size_um: float | None, size_px: int, enlarge: bo
 
 def cells_of(slide: Slide, tissue: Tissue, size_um: float, steps: int) -> pd.DataFrame:
     """Cells with tissue, `steps` to a tile's width, and the tile around each. 1 is the labels' grid."""
-    side = slide.side(size_um)
+    side = slide.square_px(size_um)
     corners = grid.anchored(tissue.bounds(), side / steps)
     column, row = np.round(corners / (side / steps)).astype(int).T
     x, y = np.round(corners - (side - side / steps) / 2).astype(int).T
@@ -65,7 +65,7 @@ def apply(
             size: np.stack([read(place, size) for place in batch])
             for size in {*sizes_px, look_px or sizes_px[0]}
         }
-        return images, list(map(look, images[look_px])) if look_px else []
+        return images, list(map(measure_appearance, images[look_px])) if look_px else []
 
     count = min(64, max(1, PIXELS_AT_ONCE // max(sizes_px) ** 2))
     batches = [places[start : start + count] for start in range(0, len(places), count)]
@@ -76,5 +76,5 @@ def apply(
             outputs.append(function(tiles).float().cpu().numpy())
             looks += own
     return np.concatenate(outputs or [np.zeros((0, 0), np.float32)]), pd.DataFrame(
-        looks, columns=LOOK, dtype=float
+        looks, columns=APPEARANCE, dtype=float
     )

@@ -12,7 +12,7 @@ from histotailor.evaluation.scores import with_probabilities
 from histotailor.inference.feed import apply, cells_of, reader, require_scale
 from histotailor.models.model import Model
 from histotailor.problems import refusal
-from histotailor.slides.look import doubts
+from histotailor.slides.appearance import unfamiliar_reasons
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
 from histotailor.training.device import Device
@@ -62,7 +62,10 @@ def map_slide(
     card, steps, device = model.card, steps_of(stride), device or Device.choose(workers=cpu_count())
     if any(member.encoder.stain == "ihc" for member in card.members) or UNFAMILIAR in card.classes:
         raise refusal("the model", f"takes IHC, or has a class named '{UNFAMILIAR}', so it cannot map slides")
-    size_um, tissue = require_scale(slide, card.size_um, max(model.sizes_px), enlarge), Tissue.of(slide, mask)
+    size_um, tissue = (
+        require_scale(slide, card.size_um, max(model.sizes_px), enlarge),
+        Tissue.find(slide, mask),
+    )
     cells = cells_of(slide, tissue, size_um, steps)
     probabilities, looks = apply(
         device.place(model),
@@ -74,12 +77,17 @@ def map_slide(
         slide.path.name,
     )
     tiles = with_probabilities(cells, probabilities.reshape(len(cells), len(card.classes)), card.classes)
-    tiles = tiles.assign(unfamiliar=doubts(looks, card.familiar)).astype(
+    tiles = tiles.assign(unfamiliar=unfamiliar_reasons(looks, card.familiar)).astype(
         {"predicted": "str", "unfamiliar": "str"}
     )
     cell_um = size_um / steps
     return SlideMap(
-        tiles, card.classes, slide.side(cell_um), (cell_um / 1000) ** 2, (*slide.origin, *slide.end), tissue
+        tiles,
+        card.classes,
+        slide.square_px(cell_um),
+        (cell_um / 1000) ** 2,
+        (*slide.origin, *slide.end),
+        tissue,
     )
 
 

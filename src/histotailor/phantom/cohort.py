@@ -15,7 +15,7 @@ from histotailor.cohort.files import SYNTHETIC_MARK
 from histotailor.phantom import section, staining
 from histotailor.phantom.patterns import CLASSES, Layout
 from histotailor.phantom.settings import PhantomSettings
-from histotailor.store import seeded
+from histotailor.store import seeded_rng
 from histotailor.terminal import track
 
 
@@ -44,7 +44,7 @@ class Specimen(NamedTuple):
 
 
 def specimen(number: int, settings: PhantomSettings) -> Specimen:
-    rng = seeded("phantom", settings.seed, number)
+    rng = seeded_rng("phantom", settings.seed, number)
     site = SITES[number % len(SITES)]
     if settings.organ == "prostate":  # its tiles are read at 0.96 µm per pixel
         site = site._replace(mpp=min(site.mpp, 1.04))

@@ -9,7 +9,7 @@ from histotailor.slides.resizing import resized
 from histotailor.slides.settings import RegionSettings, TileSettings
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
-from histotailor.tiles.shard import REGION_VIEW, Row, stored
+from histotailor.tiles.shard import REGION_VIEW, Row, image_columns
 
 
 def choose(tissue: Tissue, side: grid.Side, settings: RegionSettings, rng: np.random.Generator) -> np.ndarray:
@@ -23,7 +23,7 @@ def of_slide(
     slide: Slide, corner: np.ndarray, glass: np.ndarray, tile: TileSettings, settings: RegionSettings
 ) -> list[Row]:
     pixels = slide.read(corner[0], corner[1], tile.size_um * settings.cells, tile.size_px * settings.cells)
-    side = slide.side(tile.size_um)
+    side = slide.square_px(tile.size_um)
     rows = _rows(pixels, corner, side, glass, settings)
     for row in rows[1:]:
         # Padding would give away where in its region a tile lies.
@@ -50,6 +50,6 @@ def _rows(
     corners = np.round(corner + grid.squares(range(cells), range(cells), side)).astype(int)
     parts = zip(range(cells**2), corners, shares, grid.cut(pixels, cells), strict=True)
     return [
-        {"cell": cell, "x": x, "y": y, "stained": share, **stored(image, settings.lossless)}
+        {"cell": cell, "x": x, "y": y, "stained": share, **image_columns(image, settings.lossless)}
         for cell, (x, y), share, image in [(REGION_VIEW, corner, shares.mean(), view), *parts]
     ]

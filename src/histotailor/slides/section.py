@@ -27,12 +27,12 @@ class Section(NamedTuple):
         """`x` and `y` are the H&E slide's pixels. The two slides agree in microns."""
         slide = self.he if view.stain == "he" else self.ihc
         assert slide, "scan refuses a method whose IHC is missing"
-        across, down = slide.side(1) / self.he.side(1)
+        across, down = slide.square_px(1) / self.he.square_px(1)
         return slide.read(x * across, y * down, size_um, view.size_px)
 
     def aligned_share(self) -> float:
         """The share of windows on the tissue in which the two slides lie within LARGEST_SHIFT_UM."""
-        corners = patches.choose(self.he, Tissue.of(self.he), WINDOW_UM, WINDOWS, np.random.default_rng(0))
+        corners = patches.choose(self.he, Tissue.find(self.he), WINDOW_UM, WINDOWS, np.random.default_rng(0))
         return float(np.mean([self._shift_um(x, y) <= LARGEST_SHIFT_UM for x, y in corners] or [False]))
 
     def _shift_um(self, x: float, y: float) -> float:

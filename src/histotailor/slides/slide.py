@@ -64,17 +64,17 @@ class Slide:
             if level.direct:
                 level.direct.forget()
 
-    def side(self, size_um: float) -> np.ndarray:
+    def square_px(self, size_um: float) -> np.ndarray:
         """A square's width and height, in level-0 pixels."""
         return size_um / self.mpp / np.array([1, self.aspect])
 
-    def room(self, size_um: float) -> tuple[float, ...]:
+    def centre_bounds(self, size_um: float) -> tuple[float, ...]:
         """The box of the centres of the squares that lie within the scanned area."""
-        return (*(self.origin + self.side(size_um) / 2), *(self.end - self.side(size_um) / 2))
+        return (*(self.origin + self.square_px(size_um) / 2), *(self.end - self.square_px(size_um) / 2))
 
     def read(self, x: float, y: float, size_um: float, size_px: int) -> np.ndarray:
         """The square with its top left corner at (x, y), as uint8 [H, W, 3]. White outside the slide."""
-        side = self.side(size_um)
+        side = self.square_px(size_um)
         usable = [level for level in self._levels if level.downsample <= side.min() / size_px * TOLERANCE]
         level = max(usable, key=lambda level: (level.downsample, -level.shrink), default=self._levels[0])
         corner, phase = (x, y), level.direct.phase if level.direct else 0
@@ -95,7 +95,7 @@ class Slide:
         """A wide view of a slide with no pyramid would not fit in memory."""
         half = -(-size_px // 2)
         half_um = size_um * half / size_px
-        across, down = self.side(half_um)
+        across, down = self.square_px(half_um)
         blocks = [[[self.read(x + i * across, y + j * down, half_um, half)] for i in (0, 1)] for j in (0, 1)]
         return np.block(blocks)[:size_px, :size_px]
 

@@ -120,10 +120,10 @@ class Tissue:
     scale: np.ndarray  # level-0 pixels per mask pixel, across and down
 
     @classmethod
-    def of(cls, slide: Slide, given: bytes = b"") -> "Tissue":
+    def find(cls, slide: Slide, given: bytes = b"") -> "Tissue":
         area_um2 = slide.width * slide.height * slide.mpp**2 * slide.aspect
         mpp = max(MASK_MPP, math.sqrt(area_um2 / LARGEST_MASK_PX))
-        scale = slide.side(mpp)
+        scale = slide.square_px(mpp)
         width, height = np.ceil(np.divide((slide.width, slide.height), scale)).astype(int)
         overview, block = np.empty((height, width, 3), np.uint8), min(BLOCK_PX, max(width, height))
         for y, x in product(range(0, height, block), range(0, width, block)):
@@ -136,7 +136,7 @@ class Tissue:
             )
         return cls(overview, *_find(overview, glass, mpp), glass, scale)
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Short phrases that say why the mask may be wrong. A sound mask has none."""
         if not self.mask.any():
             return ["no tissue was found"]

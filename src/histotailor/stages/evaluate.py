@@ -2,38 +2,37 @@
 
 import pandas as pd
 
-from histotailor.config import Params
 from histotailor.evaluation import statistics
 from histotailor.evaluation.calibration import calibrated
 from histotailor.evaluation.ensemble import Share, combine, line_ups
 from histotailor.evaluation.scores import FIT, by_group, score
 from histotailor.evaluation.settings import ENSEMBLE
-from histotailor.export import write_csv
 from histotailor.models.settings import COLOUR
 from histotailor.problems import Problems
-from histotailor.stages import layout, results
-from histotailor.stages.classes import named
-from histotailor.stages.labelled import SPLITS, Labelled
-from histotailor.stages.methods import on_he, resolve
-from histotailor.stages.models import save_models
-from histotailor.stages.study import Study
+from histotailor.spreadsheet import write_csv
 from histotailor.store import link
+from histotailor.study import paths, results
+from histotailor.study.class_names import resolve_class_names
+from histotailor.study.config import Params
+from histotailor.study.labelled import SPLITS, Labelled
+from histotailor.study.methods import method_settings, methods_on_he
+from histotailor.study.saved_models import save_models
+from histotailor.study.study import Study
 
 
 def run(study: Study) -> None:
     params, about = study.params, Labelled.load()
-    layout.PLOTS.mkdir(parents=True, exist_ok=True)
+    paths.PLOTS.mkdir(parents=True, exist_ok=True)
     for method in params.methods:
-        if (history := layout.PRETRAIN / method / layout.HISTORY).exists():
-            link(history, layout.PLOTS / "pretraining" / f"{method}.csv")
+        if (history := paths.PRETRAIN / method / paths.HISTORY).exists():
+            link(history, paths.PLOTS / "pretraining" / f"{method}.csv")
     if not about.classes:
         _write_nothing()
         return
 
     # From params, never from the folder, which keeps the outputs of removed methods.
     tables = {
-        name: pd.read_parquet(layout.FINETUNE / name / layout.PREDICTIONS)
-        for name in (COLOUR, *params.methods)
+        name: pd.read_parquet(paths.FINETUNE / name / paths.PREDICTIONS) for name in (COLOUR, *params.methods)
     }
     ensemble, shares = _ensembles(params, tables, about.classes)
     parts: list[pd.DataFrame] = []
@@ -47,47 +46,49 @@ def run(study: Study) -> None:
     scores = score(predictions, about.classes)
     scores = scores.merge(predictions[[*FIT, "labels"]].drop_duplicates(FIT), on=FIT)
     scores["note"] = scores["class"].map(about.unscorable).astype("str")
-    names = named(params, about.classes, Problems())
+    names = resolve_class_names(params, about.classes, Problems())
     comparison = statistics.compare(predictions, about.classes, names.headline)
-    refits = {name: resolve(params, name).finetune.refit for name in tables}
-    refits[ENSEMBLE] = any(refits[name] for name in params.ensemble.members or on_he(params))
+    refits = {name: method_settings(params, name).finetune.refit for name in tables}
+    refits[ENSEMBLE] = any(refits[name] for name in params.ensemble.members or methods_on_he(params))
     comparison = comparison.assign(refit=comparison.method.map(refits), split_by=about.split_by)
 
-    predictions.to_parquet(layout.RESULTS / layout.PREDICTIONS, index=False)
+    predictions.to_parquet(paths.RESULTS / paths.PREDICTIONS, index=False)
     for path, table in {
-        layout.SCORES: scores,
-        layout.COMPARISON: comparison,
-        layout.T_TESTS: statistics.t_tests(scores),
-        layout.SUBGROUPS: by_group(predictions, pd.read_parquet(layout.GROUPS), about.classes),
+        paths.SCORES: scores,
+        paths.COMPARISON: comparison,
+        paths.T_TESTS: statistics.t_tests(scores),
+        paths.SUBGROUPS: by_group(predictions, pd.read_parquet(paths.GROUPS), about.classes),
     }.items():
         write_csv(table.assign(synthetic=about.synthetic), path)
-    write_csv(pd.read_parquet(SPLITS), layout.SPLITS)
+    write_csv(pd.read_parquet(SPLITS), paths.SPLITS)
     save_models(study, scores, shares, temperatures, names.tumour_classes)
 
     split, mark = results.headline_split(scores.split), " (synthetic)" if about.synthetic else ""
     means = comparison[comparison.split == split]
     titles = means.method + ", " + means.protocol + ", " + means.budget + f", {split}{mark}"
-    write_csv(pd.DataFrame({"model": titles, "f1": means.f1}), layout.PLOTS / "f1.csv")
+    write_csv(pd.DataFrame({"model": titles, "f1": means.f1}), paths.PLOTS / "f1.csv")
     study.tracker.log({"fits": len(scores.drop_duplicates(FIT))})
 
 
 def _write_nothing() -> None:
     """DVC wants every output to exist, labels or not."""
-    for path in (layout.SCORES, layout.SPLITS, layout.COMPARISON):
+    for path in (paths.SCORES, paths.SPLITS, paths.COMPARISON):
         write_csv(pd.DataFrame(columns=["split"]), path)
-    pd.DataFrame().to_parquet(layout.RESULTS / layout.PREDICTIONS)
-    layout.MODELS.mkdir(exist_ok=True)
-    (layout.MODELS / "none.txt").write_text("There are no models until there are labels.\n")
+    pd.DataFrame().to_parquet(paths.RESULTS / paths.PREDICTIONS)
+    paths.MODELS.mkdir(exist_ok=True)
+    (paths.MODELS / "none.txt").write_text("There are no models until there are labels.\n")
 
 
 def _ensembles(
     params: Params, tables: dict[str, pd.DataFrame], classes: list[str]
 ) -> tuple[list[pd.DataFrame], dict[tuple, list[Share]]]:
     """Their predictions, and their members for each method, protocol, budget and fold."""
-    names = params.ensemble.members or on_he(params)
+    names = params.ensemble.members or methods_on_he(params)
     fits = {fit: rows for name in names for fit, rows in tables[name].groupby(FIT, sort=False)}
     predictions, shares = [], {}
-    for protocol, line_up in line_ups({name: resolve(params, name).protocols for name in names}).items():
+    for protocol, line_up in line_ups(
+        {name: method_settings(params, name).protocols for name in names}
+    ).items():
         for budget, fold in dict.fromkeys(fit[2:] for fit in fits):
             members = [fits[*member, budget, fold] for member in line_up.items()]
             table, weights = combine(members, classes, params.ensemble.weights == "equal")

@@ -7,33 +7,33 @@ import pandas as pd
 from histotailor.evaluation.budgets import scored, subsets
 from histotailor.evaluation.scores import FIT, with_probabilities
 from histotailor.problems import Problems, refusal
-from histotailor.stages import layout
-from histotailor.stages.classes import named
-from histotailor.stages.labelled import SPLITS, Labelled
-from histotailor.stages.study import Study
-from histotailor.store import seeded
+from histotailor.store import seeded_rng
+from histotailor.study import paths
+from histotailor.study.class_names import resolve_class_names
+from histotailor.study.labelled import SPLITS, Labelled
+from histotailor.study.study import Study
 from histotailor.terminal import console
 
 TILE = ["split", "path", "x", "y", "patient", "site", "label"]
 
 
 def run(study: Study, method: str) -> None:
-    params, about, out = study.params, Labelled.load(), layout.FINETUNE / method
+    params, about, out = study.params, Labelled.load(), paths.FINETUNE / method
     out.mkdir(parents=True, exist_ok=True)
     if not about.classes:
-        pd.DataFrame().to_parquet(out / layout.PREDICTIONS)
+        pd.DataFrame().to_parquet(out / paths.PREDICTIONS)
         return
-    from histotailor.stages.fitter import Fitter  # imports torch, which a study without labels is spared
+    from histotailor.study.fitter import Fitter  # imports torch, which a study without labels is spared
 
-    names = named(params, about.classes, Problems())
+    names = resolve_class_names(params, about.classes, Problems())
     fitter = Fitter(study, method, about, names.empty)
     index = fitter.tiles.index
-    refuse_seen(layout.PRETRAIN / method, index[index.role.isin(["test", "external"])])
+    refuse_seen(paths.PRETRAIN / method, index[index.role.isin(["test", "external"])])
 
     tables = []
     for fold, patients in pd.read_parquet(SPLITS).groupby("fold"):
         index = index.assign(split=index.patient.map(patients.set_index("patient").split))
-        seed = int(seeded(params.seed, fold).integers(2**31))
+        seed = int(seeded_rng(params.seed, fold).integers(2**31))
         # Each fold draws its own labels, and all are scored on the same tiles.
         chosen = subsets(index, params.budgets, names.sampling, seed)
         unseen = scored(index, names.sampling, params.seed)
@@ -55,14 +55,14 @@ def run(study: Study, method: str) -> None:
             # Budgets rise, so this is the fit of the largest.
             fitter.keep(protocol, fitted, out / f"{protocol}-{fold}")
     predictions = pd.concat(tables)
-    predictions.to_parquet(out / layout.PREDICTIONS, index=False)
+    predictions.to_parquet(out / paths.PREDICTIONS, index=False)
     study.tracker.log({"fits": len(predictions.drop_duplicates(FIT))})
 
 
 def refuse_seen(encoder: Path, scored: pd.DataFrame) -> None:
     """Refuses to score an encoder on a patient, or a file, that it was pretrained on."""
-    if (encoder / layout.SEEN).exists():
-        seen = pd.read_parquet(encoder / layout.SEEN)
+    if (encoder / paths.SEEN).exists():
+        seen = pd.read_parquet(encoder / paths.SEEN)
         if len(both := scored.patient[scored.patient.isin(seen.patient) | scored.source.isin(seen.source)]):
             cause = f"was pretrained on '{both.iloc[0]}', who is now a test patient"
             raise refusal(encoder, cause, "Pretrain it again with `dvc repro`.")

@@ -13,13 +13,13 @@ from histotailor.cohort import agreement, labelling, splits
 from histotailor.cohort.marks import CUT, OWN
 from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import Problems, refusal
-from histotailor.slides.look import familiar, look
-from histotailor.stages import layout
-from histotailor.stages.labelled import PATIENTS, SPLITS, Labelled
-from histotailor.stages.sources import SHARD, build_shards, open_image, open_section, views_of
+from histotailor.slides.appearance import familiar_ranges, measure_appearance
 from histotailor.stages.stain import separate_shards
-from histotailor.stages.study import Study
-from histotailor.store import link, seeded
+from histotailor.store import link, seeded_rng
+from histotailor.study import paths
+from histotailor.study.labelled import PATIENTS, SPLITS, Labelled
+from histotailor.study.sources import SHARD, build_shards, open_image, open_section, views_of
+from histotailor.study.study import Study
 from histotailor.terminal import console, report
 from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
@@ -30,7 +30,7 @@ VOTE = [*agreement.TILE, "label", "reader"]
 
 
 def run(study: Study) -> None:
-    params, marks = study.params, pd.read_parquet(layout.MARKS)
+    params, marks = study.params, pd.read_parquet(paths.LABELS)
     if marks.empty:
         Labelled(size_px=params.tile.size_px).save()
         return
@@ -39,10 +39,10 @@ def run(study: Study) -> None:
     rows = marks[["source", "is_slide", "path", *CUT, "views", *OWN, "trust"]]
     entries = build_shards(study, study.store("label"), rows, settings, partial(_cut, *settings))
     for name, entry in entries.items():
-        link(entry / SHARD, layout.LABELLED / "shards" / f"{name}.arrow")
-    files = layout.shards(layout.LABELLED)
+        link(entry / SHARD, paths.LABELLED / "shards" / f"{name}.arrow")
+    files = paths.shards(paths.LABELLED)
     patients = marks[["source", "patient", "site", "role"]].drop_duplicates("source")
-    tiles = Tiles.open(files).showing(View("he", params.tile.size_px)).index.merge(patients, on="source")
+    tiles = Tiles.open(files).in_views(View("he", params.tile.size_px)).index.merge(patients, on="source")
 
     fix = "Annotate larger areas of tissue, or lower label.min_share or tile.size_um."
     if tiles.empty:
@@ -61,7 +61,7 @@ def run(study: Study) -> None:
 
     splits.folds(tiles, params.split, params.seed).to_parquet(SPLITS, index=False)
     patients.to_parquet(PATIENTS, index=False)
-    separate_shards(study, files, layout.LABELLED / "stains")
+    separate_shards(study, files, paths.LABELLED / "stains")
     Labelled(
         classes=classes,
         size_um=marks.size_um.iloc[0],
@@ -71,7 +71,7 @@ def run(study: Study) -> None:
         labelling=params.label,
         unscorable=unscorable,
         notes=notes,
-        familiar=familiar(tiles[tiles.role.isin(splits.LEARNING)]),
+        familiar=familiar_ranges(tiles[tiles.role.isin(splits.LEARNING)]),
     ).save()
     console.print(
         "Labelled tiles: " + ", ".join(f"{(tiles.label == name).sum()} {name}" for name in classes) + "."
@@ -89,7 +89,7 @@ def _cut(
         first = group.iloc[0]
         with open_section(first) if first.is_slide else nullcontext(None) as section:
             if section:
-                rng = seeded("label", seed, first.source)
+                rng = seeded_rng("label", seed, first.source)
                 votes, barren = labelling.votes(section.he, group, size_um, settings, rng)
                 tally["barren"] |= {first.path: barren} if barren else {}
             else:
@@ -105,8 +105,8 @@ def _cut(
                     pixels = section.read(x, y, size_um, view) if section else image.read(view.size_px)
                     yield (
                         place
-                        | shard.stored(pixels, True, view.stain)
-                        | (look(pixels) if view == views[0] else {})
+                        | shard.image_columns(pixels, True, view.stain)
+                        | (measure_appearance(pixels) if view == views[0] else {})
                     )
 
     every = (row for _, group in marks.groupby("source") for row in rows(group))

@@ -11,35 +11,34 @@ import pandas as pd
 import shapely
 
 from histotailor.cohort.files import verified
-from histotailor.export import read_csv, write_csv
 from histotailor.inference.mapping import map_slide
 from histotailor.inference.saliency import explained
+from histotailor.inference.summaries import SlideSummary, summaries
 from histotailor.models.card import ModelCard, model_name
 from histotailor.models.model import Model
 from histotailor.problems import Problem
+from histotailor.report.maps import SUFFIXES, picture, write_map
 from histotailor.report.pictures import Example, Examples
 from histotailor.slides.slide import Slide
-from histotailor.stages import layout
-from histotailor.stages.labelled import Labelled
-from histotailor.stages.sources import files_of
-from histotailor.stages.study import Study
+from histotailor.spreadsheet import read_csv, write_csv
 from histotailor.store import link
+from histotailor.study import paths
+from histotailor.study.labelled import Labelled
+from histotailor.study.sources import files_of
+from histotailor.study.study import Study
 from histotailor.terminal import report
 from histotailor.tiles.view import View
 from histotailor.training.device import Device
-from histotailor.use.predict import SUFFIXES, picture, write_map
-from histotailor.use.records import Record
-from histotailor.use.summaries import summaries
 
 AREAS = "areas.json"
 MOST_EXPLAINED = 8
 
 
 def run(study: Study) -> None:
-    about, best = Labelled.load(), layout.MODELS / "best"
-    layout.MAPS.mkdir(parents=True, exist_ok=True)
+    about, best = Labelled.load(), paths.MODELS / "best"
+    paths.MAPS.mkdir(parents=True, exist_ok=True)
     if not about.classes:
-        Examples(samples=[]).save(layout.MAPS / layout.EXAMPLES)
+        Examples(samples=[]).save(paths.MAPS / paths.EXAMPLES)
         return
     device, store, files = (
         Device.choose(study.local.device, study.workers),
@@ -47,9 +46,9 @@ def run(study: Study) -> None:
         files_of(study),
     )
     load, name_of = cache(lambda folder: device.place(Model(folder))), cache(model_name)
-    _explain(load(best), about).save(layout.MAPS / layout.EXAMPLES)
+    _explain(load(best), about).save(paths.MAPS / paths.EXAMPLES)
 
-    slides, marks, records = pd.read_parquet(layout.TO_MAP), pd.read_parquet(layout.MARKS), {}
+    slides, marks, records = pd.read_parquet(paths.TO_MAP), pd.read_parquet(paths.LABELS), {}
     for slide in slides.itertuples():
         folder, drawn = (
             _unseen_model(best, slide.patient),
@@ -74,9 +73,11 @@ def run(study: Study) -> None:
         name = f"{Path(slide.path).stem}.{slide.source[:8]}"
         for suffix in (*SUFFIXES, ".annotations.jpg") if slide.shown else ():
             if (file := entry / f"slide{suffix}").exists():
-                link(file, layout.MAPS / f"{name}{suffix}")
+                link(file, paths.MAPS / f"{name}{suffix}")
         found = json.loads((entry / AREAS).read_bytes())
-        records[name] = Record(slide=slide.path, source=slide.source, patient=slide.patient, key="", **found)
+        records[name] = SlideSummary(
+            slide=slide.path, source=slide.source, patient=slide.patient, key="", **found
+        )
     if records:
         tables = summaries(records, ModelCard.load(best), key="")
         # A patient is graded only from all of their slides.
@@ -87,21 +88,21 @@ def run(study: Study) -> None:
                 slides=("source", "size"), given_pattern=("pattern", "first"), given_grade=("grade", "first")
             )
         )
-        write_csv(tables["slides"], layout.MAPS / "slides.csv")
+        write_csv(tables["slides"], paths.MAPS / "slides.csv")
         write_csv(
             tables["patients"].merge(read.reset_index(), on=["patient", "slides"]),
-            layout.MAPS / "patients.csv",
+            paths.MAPS / "patients.csv",
         )
         study.tracker.log({"slides": len(records)})
 
 
 def _unseen_model(best: Path, patient: str) -> Path:
     """`best`, or where the test patients rotate, its fold that was tested on this one."""
-    card, splits = ModelCard.load(best), read_csv(layout.SPLITS)
+    card, splits = ModelCard.load(best), read_csv(paths.SPLITS)
     folds = splits.fold[(splits.patient == patient) & (splits.split == "test")].tolist()
     if not folds or card.fold in folds:
         return best
-    return layout.MODELS / f"{card.provenance['method']}-{card.protocol}-fold{folds[0]}"
+    return paths.MODELS / f"{card.provenance['method']}-{card.protocol}-fold{folds[0]}"
 
 
 def _map(
@@ -124,7 +125,7 @@ def _map(
                 folder / "slide.annotations.jpg", quality=90
             )
     (folder / AREAS).write_text(
-        json.dumps({"areas": found.areas_mm2(), "doubts": [] if row.mask else found.tissue.doubts()})
+        json.dumps({"areas": found.areas_mm2(), "doubts": [] if row.mask else found.tissue.warnings()})
     )
 
 

@@ -10,11 +10,11 @@ from histotailor.models.encoder import Encoder
 from histotailor.pretext.base import Pretext
 from histotailor.problems import Problem, refusal
 from histotailor.report.pictures import Example, Examples
-from histotailor.stages import layout, tasks
-from histotailor.stages.methods import checkpoint_contents, resolve
-from histotailor.stages.pool import pool_tiles
-from histotailor.stages.study import Study
-from histotailor.store import link, seeded
+from histotailor.store import link, seeded_rng
+from histotailor.study import paths, tasks
+from histotailor.study.methods import checkpoint_contents, method_settings
+from histotailor.study.pool import pool_tiles
+from histotailor.study.study import Study
 from histotailor.terminal import console, report
 from histotailor.tiles.tiles import Tiles
 from histotailor.tiles.view import View
@@ -26,13 +26,13 @@ EXAMPLES = 4
 
 
 def run(study: Study, method: str) -> None:
-    seed, store, out = study.params.seed, study.store("pretrain", method), layout.PRETRAIN / method
-    settings, context = resolve(study.params, method), tasks.context(study, method)
+    seed, store, out = study.params.seed, study.store("pretrain", method), paths.PRETRAIN / method
+    settings, context = method_settings(study.params, method), tasks.context(study, method)
     start = (settings.encoder, checkpoint_contents(study, settings.encoder), seed)
     device = Device.choose(study.local.device, study.workers)
     device.seed(seed)
     if not study.params.methods[method].task:
-        if device.ranks.leads:
+        if device.ranks.is_main:
             link(store.resumable(start, lambda folder: Encoder(context.encoder).save(folder)), out)
         return
 
@@ -43,40 +43,40 @@ def run(study: Study, method: str) -> None:
     key = (start, kind.__qualname__, options, context.stain, geometry, settings.pretrain, tiles.contents())
 
     def log(metrics: Metrics) -> None:
-        if device.ranks.leads:
+        if device.ranks.is_main:
             console.print("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
             study.tracker.log(metrics)
 
     def build(folder: Path | None) -> None:
         task = kind(context, **options.model_dump())
-        usable = tiles.index.patient.iloc[task.plan(tiles.index, seeded(seed)).rows[:, 0]]
+        usable = tiles.index.patient.iloc[task.plan(tiles.index, seeded_rng(seed)).rows[:, 0]]
         if usable.empty:
             cause = f"no patient outside the test set has {kind.tiles} to pretrain on"
-            raise refusal(f"methods.{method}", cause, f"See {layout.TILES / kind.tiles}/thumbnails.")
+            raise refusal(f"methods.{method}", cause, f"See {paths.TILES / kind.tiles}/thumbnails.")
         held = tiles.index.patient.isin(held_out(usable, seed))
-        train, validation = tiles.having(tiles.index[~held]), tiles.having(tiles.index[held])
+        train, validation = tiles.with_index(tiles.index[~held]), tiles.with_index(tiles.index[held])
         history = fit(
             task, train, validation or None, settings.pretrain, seed, device, store.checkpoint(key), log
         )
         if not folder:
             return
         task.encoder.save(folder)
-        pd.DataFrame(history).to_csv(folder / layout.HISTORY, index=False)
-        tiles.index[["patient", "source"]].drop_duplicates().to_parquet(folder / layout.SEEN, index=False)
-        _examples(task, validation or train, history[-1], device).save(folder / layout.EXAMPLES)
+        pd.DataFrame(history).to_csv(folder / paths.HISTORY, index=False)
+        tiles.index[["patient", "source"]].drop_duplicates().to_parquet(folder / paths.SEEN, index=False)
+        _examples(task, validation or train, history[-1], device).save(folder / paths.EXAMPLES)
 
     # Every rank trains, and the leader alone writes.
-    is_done = device.ranks.agree(store.entry(key).exists())
-    if not device.ranks.leads:
+    is_done = device.ranks.broadcast(store.entry(key).exists())
+    if not device.ranks.is_main:
         return None if is_done else build(None)
     link(store.resumable(key, build), out)
-    if warning := Examples.load(out / layout.EXAMPLES).warning:
+    if warning := Examples.load(out / paths.EXAMPLES).warning:
         report([Problem(f"methods.{method}", warning, blocks=False)])
 
 
 @torch.no_grad()
 def _examples(task: Pretext, tiles: Tiles, last_epoch: Metrics, device: Device) -> Examples:
-    rng = seeded("examples")
+    rng = seeded_rng("examples")
     plan = task.plan(tiles.index, rng)
     plan = plan.take(rng.permutation(len(plan.rows))[:EXAMPLES])
     pictures, captions = task.examples(next(batches(tiles, plan, EXAMPLES, device)))

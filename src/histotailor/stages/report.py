@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from histotailor.evaluation.scores import FIT, probability_columns
-from histotailor.export import read_csv
 from histotailor.models.card import ModelCard
 from histotailor.report import page
 from histotailor.report.pictures import Example, Examples
-from histotailor.stages import layout, results
-from histotailor.stages.labelled import Labelled
-from histotailor.stages.methods import resolve
-from histotailor.stages.study import Study
+from histotailor.spreadsheet import read_csv
+from histotailor.study import paths, results, score_table
+from histotailor.study.labelled import Labelled
+from histotailor.study.methods import method_settings
+from histotailor.study.study import Study
 from histotailor.tiles.tiles import Tiles
 
 ERRORS, MAPS = 24, 6
@@ -21,13 +21,14 @@ PLACE = ["path", "x", "y"]
 
 
 def run(study: Study) -> None:
-    params, about, cohort = study.params, Labelled.load(), read_csv(layout.COHORT)
+    params, about, cohort = study.params, Labelled.load(), read_csv(paths.COHORT)
     pretrained = [name for name, method in params.methods.items() if method.task]
-    histories = {name: pd.read_csv(layout.PRETRAIN / name / layout.HISTORY) for name in pretrained}
-    folders = [layout.LABELLED / "stains", *(layout.STAINS / name for name in layout.SETS)]
-    stains = [Examples.load(file) for folder in folders if (file := folder / layout.EXAMPLES).exists()]
+    histories = {name: pd.read_csv(paths.PRETRAIN / name / paths.HISTORY) for name in pretrained}
+    folders = [paths.LABELLED / "stains", *(paths.STAINS / name for name in paths.SETS)]
+    stains = [Examples.load(file) for folder in folders if (file := folder / paths.EXAMPLES).exists()]
     methods = {
-        name: asdict(resolve(params, name)) | {"task": method.task} for name, method in params.methods.items()
+        name: asdict(method_settings(params, name)) | {"task": method.task}
+        for name, method in params.methods.items()
     }
     tiles = about.tiles() if about.classes else None
     scored = _scored(about, tiles) if tiles else None
@@ -35,17 +36,17 @@ def run(study: Study) -> None:
         params=dict(params) | {"methods": methods},
         synthetic=cohort.synthetic.any(),
         cohort=cohort,
-        notes=[*layout.NOTES.read_text(encoding="utf-8").splitlines(), *about.notes, *_doubts()],
-        tasks={name: Examples.load(layout.PRETRAIN / name / layout.EXAMPLES) for name in pretrained},
+        notes=[*paths.NOTES.read_text(encoding="utf-8").splitlines(), *about.notes, *_doubts()],
+        tasks={name: Examples.load(paths.PRETRAIN / name / paths.EXAMPLES) for name in pretrained},
         histories=histories,
         stains=stains[0].samples if stains else [],
         errors=_errors(scored, tiles) if scored and tiles else [],
         scored=scored,
-        explained=Examples.load(layout.MAPS / layout.EXAMPLES).samples,
-        maps=[_map(file) for file in sorted(layout.MAPS.glob("*.overlay.jpg"))[:MAPS]],
-        readings=read_csv(file) if (file := layout.MAPS / "patients.csv").exists() else pd.DataFrame(),
+        explained=Examples.load(paths.MAPS / paths.EXAMPLES).samples,
+        maps=[_map(file) for file in sorted(paths.MAPS.glob("*.overlay.jpg"))[:MAPS]],
+        readings=read_csv(file) if (file := paths.MAPS / "patients.csv").exists() else pd.DataFrame(),
     )
-    page.write(contents, layout.REPORT, layout.FIGURES)
+    page.write(contents, paths.REPORT, paths.FIGURES)
 
     for name, history in histories.items():
         for epoch in history.add_prefix(f"pretrain/{name}/").to_dict("records"):
@@ -58,7 +59,7 @@ def run(study: Study) -> None:
             {f"{kind}{row.split}_f1/{row.method}/{row.protocol}/{row.budget}": row.f1 for row in rows}
         )
     study.tracker.artifacts()
-    results.show()
+    score_table.show()
 
 
 def _map(overlay: Path) -> Example:
@@ -67,25 +68,25 @@ def _map(overlay: Path) -> Example:
 
 
 def _doubts() -> list[str]:
-    slides = read_csv(layout.SHEETS / "slides.csv").dropna(subset="doubts")
+    slides = read_csv(paths.SHEETS / "slides.csv").dropna(subset="doubts")
     return [f"{row.path}: {row.doubts}. See contact sheet {row.sheet}." for row in slides.itertuples()]
 
 
 def _scored(about: Labelled, tiles: Tiles) -> page.Scored:
-    scores = read_csv(layout.SCORES)
+    scores = read_csv(paths.SCORES)
     split, budget = results.headline_split(scores.split), results.largest_budget(scores)
     wanted = [("split", "==", split), ("budget", "==", budget)]
-    best = ModelCard.load(layout.MODELS / "best")
+    best = ModelCard.load(paths.MODELS / "best")
     return page.Scored(
         about.classes,
         split,
         budget,
         scores,
-        comparison=read_csv(layout.COMPARISON),
-        t_tests=read_csv(layout.T_TESTS),
-        subgroups=read_csv(layout.SUBGROUPS),
-        predictions=pd.read_parquet(layout.RESULTS / layout.PREDICTIONS, filters=wanted),
-        splits=read_csv(layout.SPLITS),
+        comparison=read_csv(paths.COMPARISON),
+        t_tests=read_csv(paths.T_TESTS),
+        subgroups=read_csv(paths.SUBGROUPS),
+        predictions=pd.read_parquet(paths.RESULTS / paths.PREDICTIONS, filters=wanted),
+        splits=read_csv(paths.SPLITS),
         tiles=tiles.index,
         best=best,
     )
@@ -95,7 +96,7 @@ def _errors(scored: page.Scored, tiles: Tiles) -> list[Example]:
     """The tiles whose label the model to deploy finds least likely. No patient gives more than three."""
     fit = zip(FIT, (*scored.featured, scored.best.budget, scored.best.fold), strict=True)
     wanted = [("split", "==", scored.split), *((key, "==", value) for key, value in fit)]
-    rows = pd.read_parquet(layout.RESULTS / layout.PREDICTIONS, filters=wanted).drop_duplicates(PLACE)
+    rows = pd.read_parquet(paths.RESULTS / paths.PREDICTIONS, filters=wanted).drop_duplicates(PLACE)
     index = rows[PLACE].merge(tiles.index.drop_duplicates(PLACE), on=PLACE)
     probabilities = rows[probability_columns(scored.classes)].to_numpy()
     index = index.assign(
@@ -103,7 +104,7 @@ def _errors(scored: page.Scored, tiles: Tiles) -> list[Example]:
         sure=probabilities.max(1),
         own=probabilities[index.index, index.target],
     )
-    wrong = tiles.having(
+    wrong = tiles.with_index(
         index[index.called != index.target].sort_values("own").groupby("patient").head(3)[:ERRORS]
     )
     return [

@@ -10,15 +10,15 @@ import shapely
 from PIL import Image
 
 from histotailor.cohort.frames import points_in
-from histotailor.export import write_csv
 from histotailor.problems import Problem
 from histotailor.report import sheets
 from histotailor.slides.quality import blurred_share
 from histotailor.slides.tissue import Tissue, covered
-from histotailor.stages import layout
-from histotailor.stages.sources import build_shards, open_section
-from histotailor.stages.study import Study
+from histotailor.spreadsheet import write_csv
 from histotailor.store import link
+from histotailor.study import paths
+from histotailor.study.sources import build_shards, open_section
+from histotailor.study.study import Study
 from histotailor.terminal import report
 
 PICTURE, MASK, QUALITY, SHEET = "picture.jpg", "mask.png", "quality.json", "sheet.jpg"
@@ -27,12 +27,12 @@ COLUMNS = ["path", "sheet", "doubts", "tissue_mm2", "ink_mm2", "blurred", "on_ti
 
 def run(study: Study) -> None:
     slides, marks, store = (
-        pd.read_parquet(layout.SLIDES),
-        pd.read_parquet(layout.MARKS),
+        pd.read_parquet(paths.SLIDES),
+        pd.read_parquet(paths.LABELS),
         study.store("sheets"),
     )
     if slides.empty:
-        write_csv(pd.DataFrame(columns=COLUMNS), layout.SHEETS / "slides.csv")
+        write_csv(pd.DataFrame(columns=COLUMNS), paths.SHEETS / "slides.csv")
         return
     rows = slides.drop(columns="path").assign(ihc_source="", ihc_mpp=np.nan)
     entries = build_shards(study, store, rows, None, _look, "thumbnails")
@@ -63,12 +63,12 @@ def run(study: Study) -> None:
         ]
         link(
             store.resumable((cards, classes), partial(_draw, cards, classes)) / SHEET,
-            layout.SHEETS / f"sheet-{number:03}.jpg",
+            paths.SHEETS / f"sheet-{number:03}.jpg",
         )
-    write_csv(table[COLUMNS].round(3), layout.SHEETS / "slides.csv")
+    write_csv(table[COLUMNS].round(3), paths.SHEETS / "slides.csv")
     doubted = table[table.doubts != ""].itertuples()
     report(
-        Problem(row.path, row.doubts, f"See {layout.SHEETS}/sheet-{row.sheet:03}.jpg.", False)
+        Problem(row.path, row.doubts, f"See {paths.SHEETS}/sheet-{row.sheet:03}.jpg.", False)
         for row in doubted
     )
 
@@ -76,12 +76,12 @@ def run(study: Study) -> None:
 def _look(folder: Path, rows: pd.DataFrame, threads: int) -> None:
     (row,) = rows.itertuples()
     with open_section(row) as section:
-        tissue = Tissue.of(section.he, row.mask)
-        pixel_mm2 = np.prod(tissue.scale / section.he.side(1000))
+        tissue = Tissue.find(section.he, row.mask)
+        pixel_mm2 = np.prod(tissue.scale / section.he.square_px(1000))
         ink = tissue.ink & (tissue.overview.max(2) > 12)  # the darkest is a scanner's fill
         quality = {"tissue_mm2": tissue.mask.sum() * pixel_mm2, "ink_mm2": ink.sum() * pixel_mm2}
         quality["blurred"] = blurred_share(section.he, tissue)
-        quality["doubts"] = tissue.doubts() if quality["tissue_mm2"] >= 0.05 else ["no tissue was found"]
+        quality["doubts"] = tissue.warnings() if quality["tissue_mm2"] >= 0.05 else ["no tissue was found"]
     tissue.thumbnail(np.zeros((0, 2)), 0, sheets.PICTURE_PX).save(folder / PICTURE, quality=88)
     Image.fromarray(tissue.mask).save(folder / MASK)
     (folder / QUALITY).write_text(json.dumps(quality))

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from histotailor.report.pictures import Example, Examples
-from histotailor.stages import layout
-from histotailor.stages.study import Study
 from histotailor.store import link
+from histotailor.study import paths
+from histotailor.study.study import Study
 from histotailor.terminal import console, track
 from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
@@ -22,11 +22,11 @@ MOST_SEARCHED = 20  # shards, for the examples
 
 
 def run(study: Study, name: str) -> None:
-    files = layout.shards(layout.TILES / name)
+    files = paths.shards(paths.TILES / name)
     if study.part:
         console.print(f"Stains of {sum(size for _, size in _stored(study, files[study.part]))} images.")
-    elif total := separate_shards(study, files, layout.STAINS / name):
-        console.print(f"Stains of {total} images in {layout.STAINS / name}.")
+    elif total := separate_shards(study, files, paths.STAINS / name):
+        console.print(f"Stains of {total} images in {paths.STAINS / name}.")
         study.tracker.log({"images": total})
 
 
@@ -45,8 +45,8 @@ def separate_shards(study: Study, files: Sequence[Path], out: Path) -> int:
         link(entry / STAINS, out / file.name)
         total += size
     if total:
-        tiles = Tiles.open(files[:MOST_SEARCHED], out).showing(View("he", study.params.tile.size_px))
-        tiles = tiles.having(tiles.index.sort_values("digest")[: 8 * EXAMPLES])
+        tiles = Tiles.open(files[:MOST_SEARCHED], out).in_views(View("he", study.params.tile.size_px))
+        tiles = tiles.with_index(tiles.index.sort_values("digest")[: 8 * EXAMPLES])
         entry = store.resumable((tiles.contents(), study.params.stain), partial(_examples, study, tiles))
         link(entry, out)
     return total
@@ -65,7 +65,7 @@ def _examples(study: Study, tiles: Tiles, folder: Path) -> None:
         for row in np.argsort(images.mean((1, 2, 3)))[: 2 * EXAMPLES : 2]:
             apart = np.exp(-np.einsum("cs,shw->schw", stains[row], amounts[row]))
             samples.append(Example.of("tile, haematoxylin, eosin", np.stack([images[row] / 255, *apart])))
-    Examples(samples=samples).save(folder / layout.EXAMPLES)
+    Examples(samples=samples).save(folder / paths.EXAMPLES)
 
 
 def _separate(study: Study, tiles: Tiles, folder: Path) -> None:
@@ -78,6 +78,6 @@ def _separate(study: Study, tiles: Tiles, folder: Path) -> None:
 
         device = Device.choose(study.local.device, study.workers)
         stains[rows] = infer(
-            partial(estimate, settings=study.params.stain), tiles.showing(view), device, BATCH
+            partial(estimate, settings=study.params.stain), tiles.in_views(view), device, BATCH
         )
     shard.write_stains(folder / STAINS, stains)

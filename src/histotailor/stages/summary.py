@@ -5,27 +5,27 @@ import json
 import pandas as pd
 
 from histotailor.evaluation.settings import SummarySettings
-from histotailor.export import read_csv, write_csv
 from histotailor.problems import refusal
 from histotailor.report.verdict import unequally_refitted
-from histotailor.stages import layout, results
-from histotailor.stages.study import Study
+from histotailor.spreadsheet import read_csv, write_csv
+from histotailor.study import paths, results
+from histotailor.study.study import Study
 
 
 def run(study: Study) -> None:
-    scores, metrics = read_csv(layout.SCORES), {}
+    scores, metrics = read_csv(paths.SCORES), {}
     confusion = pd.DataFrame(columns=["label", "predicted"])
     if len(scores):
-        comparison = read_csv(layout.COMPARISON)
+        comparison = read_csv(paths.COMPARISON)
         fit = _choose(comparison, results.largest_budget(scores), study.params.summary)
         metrics, split = _metrics(scores, comparison, fit), results.headline_split(scores.split)
         wanted = [(key, "==", value) for key, value in (fit | {"split": split}).items()]
         confusion = pd.read_parquet(
-            layout.RESULTS / layout.PREDICTIONS, columns=list(confusion), filters=wanted
+            paths.RESULTS / paths.PREDICTIONS, columns=list(confusion), filters=wanted
         )
         confusion += " (synthetic)" if scores.synthetic.any() else ""
-    layout.METRICS.write_text(json.dumps(metrics, indent=2) + "\n")
-    write_csv(confusion, layout.SUMMARY / "confusion.csv")
+    paths.METRICS.write_text(json.dumps(metrics, indent=2) + "\n")
+    write_csv(confusion, paths.SUMMARY / "confusion.csv")
 
 
 def _choose(comparison: pd.DataFrame, largest: str, wanted: SummarySettings) -> dict[str, str]:

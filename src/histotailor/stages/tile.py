@@ -15,10 +15,10 @@ from histotailor.slides.glass import glass_colour
 from histotailor.slides.section import Section
 from histotailor.slides.settings import PatchSettings, RegionSettings, TileSettings, ZoomSettings
 from histotailor.slides.tissue import Tissue
-from histotailor.stages import layout
-from histotailor.stages.sources import SHARD, build_shards, open_image, open_section, views_of
-from histotailor.stages.study import Study
-from histotailor.store import link, seeded
+from histotailor.store import link, seeded_rng
+from histotailor.study import paths
+from histotailor.study.sources import SHARD, build_shards, open_image, open_section, views_of
+from histotailor.study.study import Study
 from histotailor.terminal import console, report
 from histotailor.tiles import shard
 from histotailor.tiles.shard import Row
@@ -35,7 +35,7 @@ SetSettings = RegionSettings | ZoomSettings | PatchSettings
 
 
 def run(study: Study, name: str) -> None:
-    sources, out = pd.read_parquet(layout.SOURCES / f"{name}.parquet"), layout.TILES / name
+    sources, out = pd.read_parquet(paths.SOURCES / f"{name}.parquet"), paths.TILES / name
     if sources.empty:  # no method needs this set
         (out / "shards").mkdir(parents=True, exist_ok=True)
         shard.write_tiles(out / "shards" / "none.arrow", [], shard.UNLABELLED)
@@ -73,7 +73,7 @@ def _cut(
             yield from _of_image(source, tile, settings)
             return
         with open_section(source) as section:
-            tissue, rng = Tissue.of(section.he, source.mask), seeded(seed, source.source)
+            tissue, rng = Tissue.find(section.he, source.mask), seeded_rng(seed, source.source)
             corners, side, cut_one = _plan(section, tissue, tile, settings, views_of(source), rng)
             tissue.thumbnail(corners, side).save(folder / THUMBNAIL, quality=85)
             for place in Parallel(threads, "threading", return_as="generator")(
@@ -97,11 +97,11 @@ def _plan(
     slide, glass = section.he, tissue.glass
     match settings:
         case RegionSettings():
-            side = slide.side(tile.size_um * settings.cells)
+            side = slide.square_px(tile.size_um * settings.cells)
             corners = regions.choose(tissue, side, settings, rng)
             return corners, side, lambda at: regions.of_slide(slide, at, glass, tile, settings)
         case ZoomSettings():
-            side = slide.side(settings.fields_um[0])
+            side = slide.square_px(settings.fields_um[0])
             corners = zooms.choose(slide, tissue, settings, rng) - side / 2
             return (
                 corners,
@@ -109,7 +109,7 @@ def _plan(
                 lambda at: zooms.of_slide(slide, at + side / 2, glass, tile.size_px, settings),
             )
         case PatchSettings():
-            side = slide.side(tile.size_um)
+            side = slide.square_px(tile.size_um)
 
             def cut_one(at: np.ndarray) -> list[Row]:
                 images = {view: section.read(at[0], at[1], tile.size_um, view) for view in views}

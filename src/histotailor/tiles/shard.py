@@ -25,8 +25,8 @@ _IMAGE = [("digest", pa.string()), ("image", pa.large_binary())]
 UNLABELLED = pa.schema(
     [*_POSITION, ("cell", pa.int16()), ("stained", pa.float32()), ("label_scale", pa.bool_()), *_IMAGE]
 )
-_LOOK = [(name, pa.float32()) for name in ("green", "blue", "ink", "sharpness")]
-LABELLED = pa.schema([*_POSITION, ("path", pa.string()), ("label", pa.string()), *_LOOK, *_IMAGE])
+_APPEARANCE = [(name, pa.float32()) for name in ("green", "blue", "ink", "sharpness")]
+LABELLED = pa.schema([*_POSITION, ("path", pa.string()), ("label", pa.string()), *_APPEARANCE, *_IMAGE])
 
 Row = dict[str, Any]
 
@@ -39,7 +39,7 @@ def encode(image: np.ndarray, lossless: bool) -> bytes:
     return simplejpeg.encode_jpeg(image, quality=95, colorsubsampling="444")
 
 
-def stored(image: np.ndarray, lossless: bool, stain: str = "he") -> Row:
+def image_columns(image: np.ndarray, lossless: bool, stain: str = "he") -> Row:
     """The columns that hold an image."""
     return {"view": str(View(stain, len(image))), "image": encode(image, lossless)}
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from histotailor.store import whole
+from histotailor.store import atomic_path
 from histotailor.terminal import console
 from histotailor.training.device import Device
 
@@ -45,18 +45,18 @@ class Checkpoint:
     def restore(self) -> Progress:
         if not self.path or not self.path.exists():
             return Progress()
-        state = torch.load(self.path, map_location=self.device.where, weights_only=True)
+        state = torch.load(self.path, map_location=self.device.torch_device, weights_only=True)
         for name, part in self.parts.items():
             if state[name]:  # a scaler saved on other hardware may be empty
                 part.load_state_dict(state[name])
         progress = Progress(**state["progress"])
-        if self.device.ranks.leads:
+        if self.device.ranks.is_main:
             console.print(f"Resuming at step {progress.step} of epoch {len(progress.history) + 1}.")
         return progress
 
     @contextmanager
     def delaying_stops(self) -> Iterator[None]:
-        """An eviction or Ctrl-C waits for the next `offer`, so that no step is lost."""
+        """An eviction or Ctrl-C waits for the next `save_if_due`, so that no step is lost."""
         catches = self.path and threading.current_thread() is threading.main_thread()
         handlers = {number: signal.signal(number, self._note) for number in STOPS if catches}
         try:
@@ -67,12 +67,12 @@ class Checkpoint:
         if self._stop:
             raise SystemExit(128 + self._stop)
 
-    def offer(self, progress: Progress) -> None:
+    def save_if_due(self, progress: Progress) -> None:
         """Saves, if it is time to. The other ranks go on until the leader has saved and gone."""
-        if not (self.path and self.device.ranks.leads):
+        if not (self.path and self.device.ranks.is_main):
             return
         if (stop := self._stop) or time.monotonic() - self._saved_at > SECONDS:
-            with whole(self.path) as draft, draft.open("wb") as file:
+            with atomic_path(self.path) as draft, draft.open("wb") as file:
                 torch.save(
                     {name: part.state_dict() for name, part in self.parts.items()}
                     | {"progress": vars(progress)},

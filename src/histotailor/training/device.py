@@ -16,7 +16,7 @@ M = TypeVar("M", bound=nn.Module)
 
 @dataclass(frozen=True)
 class Device:
-    where: torch.device
+    torch_device: torch.device
     precision: torch.dtype
     workers: int
     ranks: Ranks = field(default_factory=Ranks)
@@ -47,11 +47,15 @@ class Device:
         return cls(device, torch.bfloat16 if native else torch.float16, workers, Ranks.join(True))
 
     def place(self, module: M) -> M:
-        return module.to(self.where).to(memory_format=torch.channels_last)
+        return module.to(self.torch_device).to(memory_format=torch.channels_last)
 
     def send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(self.where, non_blocking=True) if self.is_gpu else tensor.to(self.where)
+        return (
+            tensor.pin_memory().to(self.torch_device, non_blocking=True)
+            if self.is_gpu
+            else tensor.to(self.torch_device)
+        )
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(
@@ -60,7 +64,7 @@ class Device:
 
     @property
     def is_gpu(self) -> bool:
-        return self.where.type == "cuda"
+        return self.torch_device.type == "cuda"
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from histotailor.problems import refusal
-from histotailor.store import seeded
+from histotailor.store import seeded_rng
 from histotailor.terminal import track
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.batches import batches
@@ -46,12 +46,12 @@ def fit(
 ) -> list[Metrics]:
     """Trains `task` in place, and returns each epoch's metrics."""
     ranks = device.ranks
-    if recipe.batch % ranks.count:
-        cause = f"{recipe.batch} cannot be shared equally among {ranks.count} GPUs"
+    if recipe.batch % ranks.world_size:
+        cause = f"{recipe.batch} cannot be shared equally among {ranks.world_size} GPUs"
         raise refusal("batch", cause, "Change one of the two.")
-    network = ranks.together(device.place(task), device.is_gpu)
+    network = ranks.data_parallel(device.place(task), device.is_gpu)
     steps = math.ceil(
-        (recipe.samples or len(task.train().plan(train.index, seeded(seed)).rows)) / recipe.batch
+        (recipe.samples or len(task.train().plan(train.index, seeded_rng(seed)).rows)) / recipe.batch
     )
     kind = OPTIMIZERS[recipe.optimizer]
     optimizer = kind(task.parameters(), recipe.rate, weight_decay=recipe.weight_decay, fused=True)
@@ -65,17 +65,17 @@ def fit(
     while (epoch := len(progress.history)) < recipe.epochs:
         if stops_early and epoch and progress.epochs_since_best() == recipe.patience:
             break
-        rng = seeded(seed, epoch)
+        rng = seeded_rng(seed, epoch)
         seeds = rng.integers(1 << 62, size=steps).tolist()
         plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
-        own = plan.take(slice(progress.step * recipe.batch + ranks.own, None, ranks.count))
-        remaining = batches(train, own, recipe.batch // ranks.count, device)
+        own = plan.take(slice(progress.step * recipe.batch + ranks.rank, None, ranks.world_size))
+        remaining = batches(train, own, recipe.batch // ranks.world_size, device)
         with saved.delaying_stops():
             for batch in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step):
                 done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
                 if recipe.schedule == "one_cycle":
                     optimizer.param_groups[0]["lr"] = recipe.rate * _one_cycle(done)
-                device.seed(seeds[progress.step] + ranks.own)
+                device.seed(seeds[progress.step] + ranks.rank)
                 with device.autocast():
                     metrics = network(batch)
                 optimizer.zero_grad()
@@ -88,8 +88,8 @@ def fit(
                     name: value + progress.totals.get(name, 0) for name, value in ranks.mean(metrics).items()
                 }
                 progress.step += 1
-                saved.offer(progress)
-        ranks.level(task)
+                saved.save_if_due(progress)
+        ranks.broadcast_buffers(task)
 
         record = {"epoch": epoch + 1} | {
             name: float(total) / steps for name, total in progress.totals.items()
@@ -116,13 +116,13 @@ def fit(
 @torch.no_grad()
 def evaluate(task: Task, tiles: Tiles, recipe: Recipe, seed: int, device: Device) -> Metrics:
     """The task's mean metrics, on the same samples each time: one pass, but at most an epoch's worth."""
-    rng = seeded(seed, "validation")
+    rng = seeded_rng(seed, "validation")
     plan = task.eval().plan(tiles.index, rng)
     plan = plan.take(rng.permutation(len(plan.rows))[: recipe.samples])
     ranks = device.ranks
-    plan = plan.take(slice(ranks.own % len(plan.rows), None, ranks.count))
+    plan = plan.take(slice(ranks.rank % len(plan.rows), None, ranks.world_size))
     device.seed(seed)  # a task may augment here too
-    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device.where))
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device.torch_device))
     with device.autocast():
         for batch in batches(tiles, plan, recipe.batch, device):
             for name, value in (task(batch) | {"samples": torch.ones(())}).items():

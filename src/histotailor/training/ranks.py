@@ -12,8 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 @dataclass(frozen=True)
 class Ranks:
-    own: int = 0
-    count: int = 1
+    rank: int = 0
+    world_size: int = 1
 
     @classmethod
     def join(cls, on_gpu: bool) -> Self:
@@ -25,25 +25,25 @@ class Ranks:
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
-    def leads(self) -> bool:
-        return self.own == 0
+    def is_main(self) -> bool:
+        return self.rank == 0
 
-    def agree(self, value: bool) -> bool:
-        """The leader's value."""
+    def broadcast(self, value: bool) -> bool:
+        """The main rank's value."""
         values = [value]
-        if self.count > 1:
+        if self.world_size > 1:
             distributed.broadcast_object_list(values)
         return values[0]
 
     def mean(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         stacked = torch.stack([value.detach().float() for value in values.values()])
-        if self.count > 1:
+        if self.world_size > 1:
             distributed.all_reduce(stacked)
-        return dict(zip(values, stacked / self.count, strict=True))
+        return dict(zip(values, stacked / self.world_size, strict=True))
 
-    def together(self, module: nn.Module, on_gpu: bool) -> nn.Module:
+    def data_parallel(self, module: nn.Module, on_gpu: bool) -> nn.Module:
         """The module, with its gradients averaged over the ranks."""
-        if self.count == 1:
+        if self.world_size == 1:
             return module
         if on_gpu:  # torch has this on GPUs only. On CPUs each rank normalises its own share of the batch.
             from timm.layers import convert_sync_batchnorm
@@ -51,7 +51,7 @@ class Ranks:
             convert_sync_batchnorm(module)
         return DistributedDataParallel(module, find_unused_parameters=True)
 
-    def level(self, module: nn.Module) -> None:
-        """Gives every rank the leader's running statistics."""
-        for buffer in module.buffers() if self.count > 1 else ():
+    def broadcast_buffers(self, module: nn.Module) -> None:
+        """Gives every rank the main rank's running statistics."""
+        for buffer in module.buffers() if self.world_size > 1 else ():
             distributed.broadcast(buffer, 0)

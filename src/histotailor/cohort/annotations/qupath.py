@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from histotailor.store import whole
+from histotailor.store import atomic_path
 
 # A prediction has the class "CLASS: predicted". A class, unlike a name, outlives splitting and merging.
 PREDICTED = "predicted"
@@ -33,5 +33,5 @@ def write(
         **notes,
         "features": features,
     }
-    with whole(path) as draft:
+    with atomic_path(path) as draft:
         draft.write_text(json.dumps(document))

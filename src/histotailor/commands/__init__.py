@@ -1,0 +1,1 @@
+"""One file for each command of `histotailor`. cli.py declares their arguments."""

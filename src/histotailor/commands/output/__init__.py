@@ -1,0 +1,1 @@
+"""What the commands that write into an --out folder share."""

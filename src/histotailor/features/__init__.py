@@ -1,0 +1,1 @@
+"""From pixels to features, and the store that keeps them."""
