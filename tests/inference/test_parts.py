@@ -15,7 +15,7 @@ from histotailor.models.encoder import Encoder
 from histotailor.models.model import Classifier
 from histotailor.models.settings import EncoderSettings
 from histotailor.slides import Slide
-from histotailor.slides.appearance import familiar_ranges, measure_appearance
+from histotailor.slides.appearance import familiar_ranges, measure_appearance, unfamiliar_reasons
 
 LUNG = dict.fromkeys(
     ["lepidic", "acinar", "papillary", "Micro-papillary", "solid", "non-tumour", "unfamiliar"], 0
