@@ -1,5 +1,5 @@
 # The pipeline. `scan` reads the cohort and fingerprints each stage's code, and the other stages depend
-# only on what it writes. No edge leads from labels to tile, stain or pretrain.
+# only on what it writes. No edge leads from labels to masks, tile, stain or pretrain.
 stages:
   scan:
     cmd: histotailor stage scan
@@ -9,14 +9,20 @@ stages:
       - data/scan:
           persist: true
 
+  masks:
+    cmd: histotailor stage masks
+    deps: [data/scan/slides.parquet, data/scan/code/masks]
+    params: [tile.size_um]
+    outs: [data/masks]
+
   sheets:
     cmd: histotailor stage sheets
-    deps: [data/scan/slides.parquet, data/scan/labels.parquet, data/scan/code/sheets]
+    deps: [data/masks, data/scan/slides.parquet, data/scan/labels.parquet, data/scan/code/sheets]
     outs: [data/sheets]
 
   label:
     cmd: histotailor stage label
-    deps: [data/scan/labels.parquet, data/scan/code/label]
+    deps: [data/masks, data/scan/labels.parquet, data/scan/code/label]
     params: [seed, cohort.classes, split, tile, label, stain]
     outs: [data/labelled]
 
@@ -32,7 +38,7 @@ stages:
     foreach: [regions, zooms, patches]
     do:
       cmd: histotailor stage tile ${item}
-      deps: ["data/scan/sources/${item}.parquet", data/scan/code/tile]
+      deps: [data/masks, "data/scan/sources/${item}.parquet", data/scan/code/tile]
       params: [seed, tile, "${item}"]
       outs: ["data/tiles/${item}"]
 
@@ -52,15 +58,28 @@ stages:
       params: [seed, tile.size_px, regions.cells, zooms.fields_um, stain, encoder, pretrain, "methods.${key}"]
       outs: ["data/pretrain/${key}"]
 
+  # A method that only fine-tunes needs no features, and its folder stays empty.
+  embed:
+    foreach: ${methods}
+    do:
+      cmd: histotailor stage embed ${key}
+      deps:
+        - data/pretrain/${key}
+        - data/labelled
+        - data/tiles/patches/shards
+        - data/scan/pool.parquet
+        - data/scan/code/embed
+      params: [protocols, "methods.${key}"]
+      outs: ["data/features/${key}"]
+
   finetune:
     foreach: ${methods}
     do:
       cmd: histotailor stage finetune ${key}
       deps:
         - data/pretrain/${key}
+        - data/features/${key}
         - data/labelled
-        - data/tiles/patches/shards
-        - data/scan/pool.parquet
         - data/scan/code/finetune
       params: [seed, stain, finetune, cluster, protocols, budgets, sampling, "methods.${key}"]
       outs: ["data/finetune/${key}"]
@@ -90,6 +109,7 @@ stages:
       - data/models
       - data/results/splits.csv
       - data/labelled
+      - data/masks
       - data/scan/maps.parquet
       - data/scan/labels.parquet
       - data/scan/code/predict

@@ -12,7 +12,7 @@ from scipy import stats
 
 from histotailor.evaluation import protocols
 from histotailor.evaluation.scores import confusion, macro_f1
-from histotailor.inference.suggestion import reduced, suggest
+from histotailor.inference.suggestion import principal_components, suggest
 from histotailor.models.card import EncoderCard
 from histotailor.study import paths
 from histotailor.study.features import frozen_features
@@ -40,7 +40,7 @@ def curves(features, index, classes, seed):
 
     revealed, small, orders = (
         np.full(len(pool), -1),
-        reduced(pool),
+        principal_components(pool),
         [rng.permutation(len(pool)) for _ in range(3)],
     )
     for count in range(ROUND, RANDOM + 1, ROUND):

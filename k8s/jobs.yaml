@@ -71,11 +71,12 @@ stages:
     resources:
       limits: {cpu: 4, memory: 16Gi} # workers follow the CPU limit
 
-tile:
+masks: &tiling
   pods: 4
   container:
     resources:
       limits: {cpu: 8, memory: 24Gi}
+tile: *tiling
 
 # The stages that compute with torch. Pretraining uses every GPU that its pod has.
 stain: &gpu
@@ -89,5 +90,6 @@ stain: &gpu
 label: *gpu
 colour: *gpu
 pretrain: *gpu
+embed: *gpu
 finetune: *gpu
 predict: *gpu

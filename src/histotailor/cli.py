@@ -15,10 +15,10 @@ import typer
 from histotailor.cluster import commands as cluster
 from histotailor.problems import InputError, Problems, refusal
 from histotailor.process import tune
-from histotailor.study.paths import Stage
+from histotailor.study.paths import PER_METHOD, PER_SET, SPLITTABLE, Stage
 
 if TYPE_CHECKING:
-    from histotailor.training.device import Device
+    from histotailor.training.hardware import Hardware
 
 UNUSABLE_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 
@@ -41,15 +41,13 @@ Stride = Annotated[float, typer.Option(help="The step between tiles, as a share 
 Enlarge = Annotated[
     bool, typer.Option("--enlarge", help="Allow slides that are coarser than the model's tiles.")
 ]
-Where = Annotated[Literal["auto", "cpu", "cuda"], typer.Option("--device")]
+DeviceName = Annotated[Literal["auto", "cpu", "cuda"], typer.Option("--device")]
 
 
-def _device(name: str) -> "Device":
-    from joblib import cpu_count
+def _hardware(device: str) -> "Hardware":
+    from histotailor.training.hardware import Hardware, usable_cores
 
-    from histotailor.training.device import Device
-
-    return Device.choose(name, cpu_count())
+    return Hardware(device, usable_cores())
 
 
 def _end(problems: Problems) -> None:
@@ -69,29 +67,36 @@ def predict(
     mpp: Mpp = None,
     stride: Stride = 1,
     enlarge: Enlarge = False,
-    explain: Annotated[bool, typer.Option("--explain", help="Add each member's signed Grad-CAM.")] = False,
-    device: Where = "auto",
+    explain: Annotated[bool, typer.Option("--explain", help="Add pictures of what each member looks at.")] = False,
+    device: DeviceName = "auto",
 ) -> None:
     """Map slides with a trained model: an overlay, a table and QuPath annotations for each."""
     from histotailor.commands.predict import predict
 
-    _end(predict(model, slides, out, _device(device), mpp, stride, enlarge, explain))
+    _end(predict(model, slides, out, _hardware(device), mpp, stride, enlarge, explain))
 
 
 @app.command()
 def embed(
-    model: ModelFolder,
+    model: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", help="A model's or an encoder's folder, or a name such as dinov2."),
+    ],
     slides: Slides,
     out: Out,
     mpp: Mpp = None,
     stride: Stride = 1,
     enlarge: Enlarge = False,
-    device: Where = "auto",
+    size_um: Annotated[
+        float | None,
+        typer.Option(min=1, max=10_000, help="A tile's width, instead of the one it was made for."),
+    ] = None,
+    device: DeviceName = "auto",
 ) -> None:
     """Write each slide's features and coordinates as HDF5."""
     from histotailor.commands.embed import embed
 
-    _end(embed(model, slides, out, _device(device), mpp, stride, enlarge))
+    _end(embed(model, slides, out, _hardware(device), mpp, stride, enlarge, size_um))
 
 
 @app.command()
@@ -106,7 +111,7 @@ def score(
     frame: Annotated[Literal["bounds", "slide"] | None, typer.Option(help="As cohort.frame.")] = None,
     mpp: Mpp = None,
     enlarge: Enlarge = False,
-    device: Where = "auto",
+    device: DeviceName = "auto",
 ) -> None:
     """Score a trained model on your own labels, with intervals."""
     from histotailor.cohort.locations import CohortLocations
@@ -117,7 +122,7 @@ def score(
         raise refusal("--alias", "takes YOURS=THEIRS")
     aliases = {name: to or None for name, _, to in (pair.rpartition("=") for pair in alias or ())}
     settings = CohortSettings(mpp=mpp, aliases=aliases, frame=frame, allow_enlarging=enlarge)
-    score_model(model, CohortLocations(slides, labels), out, _device(device), settings)
+    score_model(model, CohortLocations(slides, labels), out, _hardware(device), settings)
 
 
 @app.command()
@@ -243,7 +248,7 @@ def compare(
 
 
 @app.command()
-def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = Path("weights")) -> None:
+def fetch(folder: Annotated[Path, typer.Argument(help="DeviceName to put them.")] = Path("weights")) -> None:
     """Download the methods' pretrained weights, for a machine with no network."""
     from histotailor.commands.fetch import fetch
     from histotailor.study.study import Study
@@ -256,19 +261,21 @@ def stage(
     name: Stage,
     key: Annotated[str | None, typer.Argument(help="The set of tiles, or the method.")] = None,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Instead of local.yaml's.")] = None,
-    parts: Annotated[int, typer.Option(min=1, help="Split tile or stain, and only fill the store.")] = 1,
+    parts: Annotated[
+        int, typer.Option(min=1, help="Split masks, tile or stain, and only fill the store.")
+    ] = 1,
     part: Annotated[int, typer.Option(min=0, envvar="JOB_COMPLETION_INDEX", help="Which of the parts.")] = 0,
 ) -> None:
     """Run one stage of the pipeline. `dvc repro` calls this."""
     from histotailor.store import record_use
     from histotailor.study.study import Study
 
-    if (name in ("tile", "stain", "pretrain", "finetune")) != (key is not None):
+    if (name in (*PER_SET, *PER_METHOD)) != (key is not None):
         raise typer.BadParameter(
-            "tile and stain take a set, pretrain and finetune a method, the rest nothing"
+            "tile and stain take a set, pretrain, embed and finetune a method, the rest nothing"
         )
-    if parts > 1 and name not in ("tile", "stain"):
-        raise typer.BadParameter("only tile and stain can be split")
+    if parts > 1 and name not in SPLITTABLE:
+        raise typer.BadParameter("only masks, tile and stain can be split")
     if device == "cuda":  # fail now, though the work may be in the store or need no GPU
         from histotailor.training.device import Device
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from histotailor.cohort import splits
 from histotailor.cohort.settings import SplitSettings
 from histotailor.problems import InputError, Problems
+from histotailor.study.pretraining import validation_patients
 
 
 def roles(patients, settings, seed=0, external=(), **columns):
@@ -81,7 +82,7 @@ def test_a_rare_class_is_told_how_many_patients_it_needs():
 
 @pytest.mark.parametrize(("patients", "held"), [(1, 0), (2, 1), (20, 4)])
 def test_pretraining_holds_out_a_fifth_of_its_patients(patients, held):
-    assert len(splits.held_out(map(str, range(patients)), 0)) == held
+    assert len(validation_patients(map(str, range(patients)), 0)) == held
 
 
 @given(tiles, st.integers(2, 4), st.integers(0, 99))

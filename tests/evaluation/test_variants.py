@@ -6,8 +6,8 @@ from scipy.spatial.distance import mahalanobis
 
 from histotailor.evaluation import protocols
 from histotailor.inference.saliency import grad_cam
+from histotailor.models.classifier import Classifier
 from histotailor.models.encoder import Encoder
-from histotailor.models.model import Classifier
 from histotailor.models.variants import VARIANTS
 
 

@@ -11,8 +11,8 @@ from histotailor.evaluation.calibration import temperature
 from histotailor.inference.patients import assess
 from histotailor.inference.saliency import grad_cam
 from histotailor.inference.suggestion import suggest
+from histotailor.models.classifier import Classifier
 from histotailor.models.encoder import Encoder
-from histotailor.models.model import Classifier
 from histotailor.models.settings import EncoderSettings
 from histotailor.slides import Slide
 from histotailor.slides.appearance import familiar_ranges, measure_appearance, unfamiliar_reasons

@@ -8,7 +8,7 @@ from helpers import error
 from PIL import Image
 from slide_files import pixels_of, write_dicom, write_offset, write_ome
 
-from histotailor.cohort.files import fingerprint
+from histotailor.cohort.files import file_fingerprint
 from histotailor.problems import InputError
 from histotailor.slides import Slide
 from histotailor.slides import slide as slide_module
@@ -61,10 +61,10 @@ def test_each_dicom_series_is_one_slide_and_all_its_files_are_its_identity(pixel
     first = write_dicom(tmp_path, "a", pixels, 1)
     write_dicom(tmp_path, "b", pixels[::-1], 1)
     assert read(tmp_path).files.path.tolist() == ["a-1.dcm", "b-1.dcm"]
-    before = fingerprint(first, True)
-    assert fingerprint(tmp_path / "a-4.dcm", True) == before
+    before = file_fingerprint(first, True)
+    assert file_fingerprint(tmp_path / "a-4.dcm", True) == before
     (tmp_path / "a-4.dcm").unlink()
-    assert fingerprint(first, True) != before
+    assert file_fingerprint(first, True) != before
 
 
 def test_pixels_that_are_not_square_give_square_tiles(pixels, tmp_path):

@@ -19,11 +19,12 @@ from dvc.stage.cache import RunCacheNotFoundError
 from histotailor.cluster import health
 from histotailor.cluster.api import Api
 from histotailor.cluster.journal import Journal
-from histotailor.cluster.manifests import ROLE, RUN, SPLIT, Manifests, Object
+from histotailor.cluster.manifests import ROLE, RUN, Manifests, Object
 from histotailor.cluster.porter import RUNS
 from histotailor.problems import InputError, refusal
 from histotailor.study import paths
 from histotailor.study.config import ClusterSettings
+from histotailor.study.methods import method_settings
 from histotailor.study.study import Study
 
 POLL_SECONDS = 2
@@ -120,11 +121,13 @@ class Driver:
         for name, patience in self.running.items():
             if not (job := jobs.get(self.manifests.name(name))):
                 raise refusal(name, "was stopped, by a cancel or by the deletion of its Job")
-            own = [pod for pod in pods if pod["metadata"]["labels"]["job-name"] == job["metadata"]["name"]]
-            state = health.state(job, own, self.api.warnings)
-            self.journal.follow(name, own)
+            job_pods = [
+                pod for pod in pods if pod["metadata"]["labels"]["job-name"] == job["metadata"]["name"]
+            ]
+            state = health.state(job, job_pods, self.api.warnings)
+            self.journal.follow(name, job_pods)
             if state.kind in ("done", "failed"):
-                self.journal.finish(name, own)
+                self.journal.finish(name, job_pods)
             if state.kind == "running" != patience.last.kind:
                 self.journal.say(f"{name}: running")
             patience.see(state)
@@ -156,6 +159,12 @@ class Driver:
 
 
 def _is_empty(name: str) -> bool:
-    """A set of tiles that no method needs should not queue for a GPU."""
+    """A stage that has nothing to do should not queue for a GPU."""
     kind, _, key = name.partition("@")
-    return kind in SPLIT and key in paths.SETS and pd.read_parquet(paths.SOURCES / f"{key}.parquet").empty
+    if kind == "embed":
+        return not method_settings(Study.open().params, key).has_frozen_protocol
+    return (
+        kind in paths.PER_SET
+        and key in paths.SETS
+        and pd.read_parquet(paths.SOURCES / f"{key}.parquet").empty
+    )

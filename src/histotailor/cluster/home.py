@@ -104,7 +104,7 @@ def _fill_cache(repo: Repo, volume: Volume, hashes: list[str], folder: Path) -> 
         batches = [
             list(missing)[start : start + FILES_AT_ONCE] for start in range(0, len(missing), FILES_AT_ONCE)
         ]
-        for batch in track(batches, "Bringing results home", len(batches)):
+        for batch in track(batches, "Bringing results home", len(batches), "batches"):
             volume.download(map(missing.__getitem__, batch), folder)
             for md5 in batch:
                 if not (file := folder / missing[md5]).exists():

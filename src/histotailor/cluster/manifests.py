@@ -14,6 +14,7 @@ from histotailor.problems import refusal
 from histotailor.settings import Settings
 from histotailor.store import digest
 from histotailor.study.config import ClusterSettings, read_yaml
+from histotailor.study.paths import SPLITTABLE
 
 Object = dict[str, Any]
 
@@ -22,7 +23,6 @@ RUN, ROLE = "histotailor/run", "histotailor/role"
 GPU = "nvidia.com/gpu"
 CONTAINER = "main"
 PYTHON = ["python", "-m"]
-SPLIT = ("tile", "stain")
 
 
 class Section(Settings):
@@ -59,8 +59,8 @@ def template(settings: ClusterSettings, stages: list[str]) -> Object:
     for name, section in sections.items():
         if name not in known:
             raise refusal(TEMPLATE, f"'{name}' is no stage of this pipeline", "Correct it, or remove it.")
-        if Section.parse(section, str(TEMPLATE), name).pods > 1 and name.partition("@")[0] not in SPLIT:
-            raise refusal(f"{TEMPLATE}: {name}.pods", f"only {' and '.join(SPLIT)} can be split over pods")
+        if Section.parse(section, str(TEMPLATE), name).pods > 1 and name.partition("@")[0] not in SPLITTABLE:
+            raise refusal(f"{TEMPLATE}: {name}.pods", f"only {', '.join(SPLITTABLE)} can be split over pods")
     return sections
 
 
@@ -119,13 +119,13 @@ class Manifests:
 
     def _job(self, stage: str, section: Section, command: list[str]) -> Object:
         labels = {RUN: self.run, ROLE: stage if stage in ("driver", "porter") else "stage"}
-        own = {
+        main = {
             "name": CONTAINER,
             "image": self.settings.image,
             "command": [word.replace("$", "$$") for word in command],  # Kubernetes expands $(NAME)
             "workingDir": f"{VOLUME}/runs/{self.run}/study",
         }
-        pod = section.pod | {"restartPolicy": "Never", "containers": [section.container | own]}
+        pod = section.pod | {"restartPolicy": "Never", "containers": [section.container | main]}
         evicted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
         return {
             "apiVersion": "batch/v1",

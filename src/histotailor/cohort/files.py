@@ -39,7 +39,7 @@ class Facts(NamedTuple):
     synthetic: bool = False
 
 
-def fingerprint(path: Path, is_slide: bool) -> str:
+def file_fingerprint(path: Path, is_slide: bool) -> str:
     """A tile image is hashed whole. A slide is too large for that: its size and spaced samples serve."""
     try:
         if not is_slide:
@@ -59,7 +59,7 @@ def fingerprint(path: Path, is_slide: bool) -> str:
 
 def inspect(path: Path, is_slide: bool, known: Mapping[str, Facts]) -> Facts:
     """`known` has the facts of files that were opened before, by their fingerprints."""
-    if (source := fingerprint(path, is_slide)) in known:
+    if (source := file_fingerprint(path, is_slide)) in known:
         return known[source]
     if not is_slide:
         image = TileImage(path)
@@ -84,6 +84,6 @@ def verified(path: Path, is_slide: bool, source: str) -> Path:
     if not path.exists():
         fix = "Mount its folder, or run where it is. `make k8s-fetch ALL=1` brings a cluster's tiles home."
         raise refusal(path, "is needed to cut tiles, and is not on this machine", fix)
-    if fingerprint(path, is_slide) != source:
+    if file_fingerprint(path, is_slide) != source:
         raise refusal(path, "has changed since it was listed", "Run `dvc repro` again.")
     return path

@@ -1,5 +1,7 @@
 """From marks to labelled tiles."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import shapely
@@ -8,10 +10,10 @@ from histotailor.cohort import frames
 from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import refusal
 from histotailor.slides import grid, patches
+from histotailor.slides.masks import SlideMask
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
 
-MIN_TISSUE = 0.05
 CANDIDATES = 1_000_000
 
 Position = tuple[int, int, str]  # a tile's x, y and label
@@ -65,7 +67,12 @@ def at_centres(
 
 
 def votes(
-    slide: Slide, marks: pd.DataFrame, size_um: float, settings: LabelSettings, rng: np.random.Generator
+    slide: Slide,
+    load_mask: Callable[[], SlideMask],
+    marks: pd.DataFrame,
+    size_um: float,
+    settings: LabelSettings,
+    rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, int]:
     """Each `reader`'s `label` for the tiles at `x` and `y`, and how many areas gave no tile."""
     side, drawn = slide.square_px(size_um), marks[marks.outline != b""]
@@ -73,18 +80,17 @@ def votes(
         (round(mark.x), round(mark.y), mark.label, mark.reader)
         for mark in marks[marks.outline == b""].itertuples()
     ]
-    barren = 0
+    without_tiles = 0
     if len(drawn):
-        tissue = Tissue.find(slide, marks["mask"].iloc[0])
-        require_fit(slide, tissue, drawn)
+        mask = load_mask()
+        require_fit(slide, mask.tissue, drawn)
         if settings.centres:
             # The candidates owe nothing to the outlines, so editing one leaves the other tiles in place.
-            corners = patches.choose(slide, tissue, size_um, CANDIDATES, rng)
+            corners = patches.choose(slide, mask.tissue, size_um, CANDIDATES, rng)
         else:
-            corners = grid.anchored(tissue.bounds(), side)
-            corners = corners[tissue.share(corners, side) >= MIN_TISSUE]
-        for reader, own in drawn.groupby("reader"):
-            outlines, labels = shapely.from_wkb(own.outline.to_numpy()), own.label.to_numpy()
+            corners = mask.grid[["x", "y"]].to_numpy()
+        for reader, rows in drawn.groupby("reader"):
+            outlines, labels = shapely.from_wkb(rows.outline.to_numpy()), rows.label.to_numpy()
             is_area = shapely.area(outlines) > 0
             for label, points in zip(labels[~is_area], outlines[~is_area], strict=True):
                 found += [
@@ -94,16 +100,16 @@ def votes(
                 tiles = _covered(
                     class_areas(labels[is_area].tolist(), outlines[is_area]), corners, side, settings
                 )
-                barren += _barren(labels[is_area], outlines[is_area], tiles, side)
+                without_tiles += _count_without_tiles(labels[is_area], outlines[is_area], tiles, side)
                 found += [(*tile, reader) for tile in tiles]
-    return pd.DataFrame(found, columns=["x", "y", "label", "reader"]), barren
+    return pd.DataFrame(found, columns=["x", "y", "label", "reader"]), without_tiles
 
 
 def require_fit(slide: Slide, tissue: Tissue, drawn: pd.DataFrame) -> None:
-    for (frame, trust), own in drawn[drawn.trust < 2].groupby(["frame", "trust"]):
-        outlines = shapely.from_wkb(own.outline.to_numpy())
+    for (frame, trust), rows in drawn[drawn.trust < 2].groupby(["frame", "trust"]):
+        outlines = shapely.from_wkb(rows.outline.to_numpy())
         if fault := frames.misfit(tissue, outlines, np.array(slide.origin), frame, bool(trust)):
-            raise refusal(own.path.iloc[0], *fault)
+            raise refusal(rows.path.iloc[0], *fault)
 
 
 def _covered(
@@ -115,7 +121,9 @@ def _covered(
     return [(x, y, label) for (x, y), label in zip(corners.tolist(), labels, strict=True) if label]
 
 
-def _barren(labels: np.ndarray, outlines: np.ndarray, tiles: list[Position], side: grid.Side) -> int:
+def _count_without_tiles(
+    labels: np.ndarray, outlines: np.ndarray, tiles: list[Position], side: grid.Side
+) -> int:
     """How many outlines meet no tile of their class."""
     corners, names = (
         np.array([tile[:2] for tile in tiles]).reshape(-1, 2),

@@ -5,7 +5,6 @@ learning, `train` patients take turns in training and validation, and `rotate` p
 """
 
 import warnings
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -195,9 +194,3 @@ def shortfalls(labels: pd.DataFrame, classes: list[str], settings: SplitSettings
         if needs:
             notes[name] = f"unscorable: needs {' and '.join(needs)}"
     return notes
-
-
-def held_out(patients: Iterable[str], seed: int) -> set[str]:
-    """The patients that pretraining validates on. A lone patient is kept for training."""
-    order = sorted(set(patients), key=lambda patient: stable_random("pretraining", seed, caseless(patient)))
-    return set(order[: max(1, round(len(order) / HOLD_OUT))]) if len(order) > 1 else set()

@@ -5,6 +5,7 @@ import shutil
 
 from histotailor import store
 from histotailor.models.settings import COLOUR
+from histotailor.study import paths
 from histotailor.study.study import Study
 from histotailor.terminal import console
 
@@ -16,7 +17,7 @@ def clean(study: Study) -> None:
     folder, kept, latest = study.resolve(study.local.store), set(), 0.0
     for record in folder.glob(f"{store.RECORDS}/[!.]*"):
         kind, _, key = record.name.partition("@")
-        if kind in ("pretrain", "finetune") and key not in (*study.params.methods, COLOUR):
+        if kind in paths.PER_METHOD and key not in (*study.params.methods, COLOUR):
             record.unlink()
         else:
             kept |= set(record.read_text().split())

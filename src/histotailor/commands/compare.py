@@ -32,7 +32,7 @@ def compare(study: Study, prefix: str) -> None:
     git.git("add", "dvc.lock", paths.METRICS)
     protocol = study.params.summary.protocol
     methods = scored.method[scored.protocol == protocol].unique() if protocol else scored.method.unique()
-    for method in track(methods, "Adding rows", len(methods)):
+    for method in track(methods, "Adding rows", len(methods), "methods"):
         name = f"{prefix}-{method}" if prefix else method
         options = ["--temp", "--single-item", "--force", "--name", name, "--message", MESSAGE]
         _dvc("exp", "run", "--quiet", *options, "--set-param", f"summary.method={method}", "summary")

@@ -1,6 +1,5 @@
 """`histotailor predict`: maps of slides, and a row for each slide and patient."""
 
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,10 @@ from histotailor.cohort.settings import UNFAMILIAR
 from histotailor.commands.output import slide_jobs
 from histotailor.commands.output.folder import OutputFolder
 from histotailor.fingerprint import fingerprint
-from histotailor.inference.mapping import SlideMap, map_slide, steps_of
+from histotailor.inference.mapping import SlideMap, SlideMapper
+from histotailor.inference.predictor import Predictor
 from histotailor.inference.saliency import explained
+from histotailor.inference.slide_places import steps_of
 from histotailor.inference.summaries import summaries
 from histotailor.models.card import RESEARCH, ModelCard, model_name
 from histotailor.models.model import Model
@@ -22,8 +23,9 @@ from histotailor.report.palette import font_of
 from histotailor.slides.slide import Slide
 from histotailor.spreadsheet import write_csv
 from histotailor.store import digest
-from histotailor.training.device import Device
+from histotailor.training.hardware import Hardware
 
+STORE = "store"  # of masks and features, among the folder's records
 TABLES = ("slides", "patients")
 EXPLAINED, PICTURE_PX = ".gradcam.jpg", 224
 
@@ -32,7 +34,7 @@ def predict(
     folder: Path,
     paths: list[Path],
     out: Path,
-    device: Device,
+    hardware: Hardware,
     mpp: float | None = None,
     stride: float = 1,
     enlarge: bool = False,
@@ -41,16 +43,16 @@ def predict(
     steps_of(stride)
     card, problems = ModelCard.load(folder), Problems()
     (output := OutputFolder(out)).require_free(f"{name}.csv" for name in TABLES)
-    name_of_model, model = model_name(folder), cache(partial(Model, folder))
-    key = digest(name_of_model, fingerprint(__name__), stride, str(device.precision))
+    name_of_model, mapper = model_name(folder), SlideMapper(Model(folder), output.records / STORE, hardware)
+    key = digest(name_of_model, fingerprint(__name__), stride, hardware.mixed_precision)
 
     def job(slide: Slide, mask: bytes, name: str) -> dict[str, Any]:
-        found = map_slide(model(), slide, stride, enlarge, mask, device)
+        found = mapper.map(slide, stride, enlarge, mask)
         write_map(found, slide, card, name_of_model, lambda suffix: output.writing(f"{name}{suffix}"))
         if explain:
             with output.writing(f"{name}{EXPLAINED}") as draft:
-                _gallery(model(), slide, found).save(draft, quality=90)
-        return {"areas": found.areas_mm2(), "doubts": [] if mask else found.tissue.warnings()}
+                _gallery(mapper.predictor, slide, found).save(draft, quality=90)
+        return {"areas": found.areas_mm2(), "doubts": found.mask_warnings}
 
     # Slides that earlier calls mapped count too.
     records = slide_jobs.run(paths, output, SUFFIXES + [EXPLAINED] * explain, key, mpp, job, problems)
@@ -66,15 +68,19 @@ def predict(
     return problems
 
 
-def _gallery(model: Model, slide: Slide, found: SlideMap) -> Image.Image:
+def _gallery(predictor: Predictor, slide: Slide, found: SlideMap) -> Image.Image:
     """A row for the surest tile of each class that was found, and a column for each member."""
-    rows = []
+    model, rows = predictor.model, []
     for name, tiles in found.tiles[found.shown != UNFAMILIAR].groupby("predicted"):
         tile = tiles.loc[(tiles[f"p_{name}"] * tiles.tissue).idxmax()]
         images = {size: slide.read(tile.x, tile.y, model.card.size_um or 0, size) for size in model.sizes_px}
-        rows.append((f"{name} at {tile.x}, {tile.y}", explained(model, images, found.classes.index(name))))
+        rows.append(
+            (f"{name} at {tile.x}, {tile.y}", explained(predictor, images, found.classes.index(name)))
+        )
     step = PICTURE_PX + 28
-    page = Image.new("RGB", (step * max([3, *(len(own) for _, own in rows)]), step * len(rows) + 28), "white")
+    page = Image.new(
+        "RGB", (step * max([3, *(len(pictures) for _, pictures in rows)]), step * len(rows) + 28), "white"
+    )
     draw, font = ImageDraw.Draw(page), font_of(14)
     for row, (title, pictures) in enumerate(rows):
         for column, (member, pixels) in enumerate(pictures.items()):

@@ -1,32 +1,34 @@
 """`histotailor score`: a trained model on someone else's labels."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from histotailor.cohort import agreement, labelling
-from histotailor.cohort.cohort import SCALE_TOLERANCE, assemble
+from histotailor.cohort.cohort import SCALE_TOLERANCE, Cohort, assemble
 from histotailor.cohort.inventory import Inventory
 from histotailor.cohort.locations import CohortLocations
 from histotailor.cohort.settings import CohortSettings
 from histotailor.cohort.survey import PreviousSurvey, survey
 from histotailor.commands.output.folder import OutputFolder
 from histotailor.evaluation import statistics
-from histotailor.evaluation.scores import by_group, probability_columns, score, with_probabilities
-from histotailor.inference.feed import apply, reader, require_scale
+from histotailor.evaluation.scores import by_group, probability_columns, score
+from histotailor.features.places import Places
+from histotailor.features.store import temporary_store
+from histotailor.inference.predictor import Predictor
+from histotailor.inference.slide_places import require_scale, slide_places
 from histotailor.models.card import TrainingFiles
 from histotailor.models.model import Model
 from histotailor.problems import Problems, refusal
-from histotailor.slides.appearance import unfamiliar_reasons
 from histotailor.slides.image import TileImage
+from histotailor.slides.masks import SlideMask
 from histotailor.slides.slide import Slide
 from histotailor.spreadsheet import write_csv
 from histotailor.store import seeded_rng
 from histotailor.terminal import console, report
-from histotailor.training.device import Device
+from histotailor.training.hardware import Hardware
 
 SCORES, SUBGROUPS, PREDICTIONS = "scores.csv", "subgroups.csv", "predictions.parquet"
 # A model knows its training files, but not the other slides of their patients.
@@ -34,9 +36,9 @@ SEEN, UNKNOWN = "seen in training", "overlap unknown"
 
 
 def score_model(
-    folder: Path, places: CohortLocations, out: Path, device: Device, settings: CohortSettings
+    folder: Path, places: CohortLocations, out: Path, hardware: Hardware, settings: CohortSettings
 ) -> None:
-    model, problems = device.place(Model(folder)), Problems()
+    model, problems = Model(folder), Problems()
     card = model.card
     (output := OutputFolder(out)).require_free([SCORES, SUBGROUPS, PREDICTIONS])
     if any(member.encoder.stain == "ihc" for member in card.members):
@@ -58,25 +60,8 @@ def score_model(
     problems.stop_if_blocked()
     files = {file.path: places.locate(file.location, file.is_slide) for file in cohort.files.itertuples()}
 
-    def predicted(
-        tiles: pd.DataFrame, places: list[Any], read: Callable[[Any, int], np.ndarray]
-    ) -> pd.DataFrame:
-        probabilities, looks = apply(model, places, read, model.sizes_px, device, card.size_px)
-        tiles = with_probabilities(tiles, probabilities.reshape(len(tiles), len(card.classes)), card.classes)
-        return tiles.assign(unfamiliar=unfamiliar_reasons(looks, card.familiar))
-
-    votes = [labels[~labels.is_slide].assign(x=0, y=0)]
-    tiles = agreement.agreed(votes[0])
-    parts = [predicted(tiles, list(tiles.path), lambda path, size: TileImage(files[path]).read(size))]
-    for _, marks in labels[labels.is_slide].groupby("source"):
-        first = marks.iloc[0]
-        with Slide(files[first.path], first.mpp) as slide:
-            size_um = require_scale(slide, card.size_um, max(model.sizes_px), settings.allow_enlarging)
-            rng = seeded_rng("label", card.provenance["seed"], first.source)  # as in the model's study
-            own, _ = labelling.votes(slide, marks, size_um, card.labelling, rng)
-            votes.append(own.assign(**first[["source", "path", "patient", "site"]]))
-            tiles = agreement.agreed(votes[-1])
-            parts.append(predicted(tiles, tiles[["x", "y"]].to_numpy().tolist(), reader(slide, size_um)))
+    with temporary_store() as store:
+        votes, parts = _predict_labelled(Predictor(model, store, hardware), cohort, files, settings)
     if not sum(map(len, parts)):
         raise refusal(str(places.labels), "gives no labelled tile")
 
@@ -115,6 +100,32 @@ def score_model(
     shown = ["split", "class", "f1", "f1_low", "f1_high", "auc", "tiles", "patients"]
     console.print(scores[shown].round(3).to_string(index=False))
     console.print(f"{(table.unfamiliar != '').mean():.0%} of the tiles scored are unfamiliar. {card.notice}")
+
+
+def _predict_labelled(
+    predictor: Predictor, cohort: Cohort, files: dict[str, Path], settings: CohortSettings
+) -> tuple[list[pd.DataFrame], list[pd.DataFrame]]:
+    """Every reader's labels, and the predictions of the undisputed tiles, in a table for each slide."""
+    labels, card = cohort.labels, predictor.model.card
+    votes = [labels[~labels.is_slide].assign(x=0, y=0)]
+    tiles = agreement.agreed(votes[0])
+    images = [files[path] for path in tiles.path]
+    places = Places.by_content(tiles.source, lambda row, view: TileImage(images[row]).read(view.size_px))
+    parts = [predictor.predict(tiles, places, "Tile images")]
+    for source, marks in labels[labels.is_slide].groupby("source"):
+        first = marks.iloc[0]
+        with Slide(files[first.path], first.mpp) as slide:
+            size_um = require_scale(
+                slide, card.size_um, max(predictor.model.sizes_px), settings.allow_enlarging
+            )
+            rng = seeded_rng("label", card.provenance["seed"], source)  # as in the model's study
+            load_mask = partial(SlideMask.find, slide, first["mask"], size_um)
+            of_slide, _ = labelling.votes(slide, load_mask, marks, size_um, card.labelling, rng)
+            votes.append(of_slide.assign(**first[["source", "path", "patient", "site"]]))
+            tiles = agreement.agreed(votes[-1])
+            places = slide_places(slide, source, size_um, tiles[["x", "y"]].to_numpy())
+            parts.append(predictor.predict(tiles, places, slide.path.name))
+    return votes, parts
 
 
 def _overlap(

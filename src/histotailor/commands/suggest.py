@@ -1,6 +1,5 @@
 """`histotailor suggest`: the tiles to label next, for QuPath or as a list."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,68 +10,59 @@ from histotailor.cohort import splits
 from histotailor.cohort.annotations import qupath
 from histotailor.cohort.cohort import Cohort
 from histotailor.commands.output.folder import RECORDS, OutputFolder
-from histotailor.fingerprint import fingerprint
 from histotailor.inference import suggestion
-from histotailor.inference.feed import cells_of
-from histotailor.models.card import EncoderCard
 from histotailor.problems import Problems, refusal
+from histotailor.slides.masks import SlideMask
 from histotailor.slides.slide import Slide
-from histotailor.slides.tissue import Tissue
 from histotailor.spreadsheet import read_csv, write_csv
-from histotailor.store import Store, digest, seeded_rng
+from histotailor.store import digest, seeded_rng
 from histotailor.study import paths, scanning
-from histotailor.study.features import frozen_features
+from histotailor.study.features import MethodFeatures
 from histotailor.study.labelled import Labelled
 from histotailor.study.methods import method_settings
-from histotailor.study.sources import SHARD, build_shards, files_of, open_image, open_section
+from histotailor.study.sources import mask_store, source_files
 from histotailor.study.study import Study
 from histotailor.terminal import console
-from histotailor.tiles import shard
-from histotailor.tiles.tiles import Tiles
-from histotailor.tiles.view import View
-from histotailor.training.device import Device
 
 CANDIDATES = 4096
 LEAST_TISSUE = 0.5
-PLACE = ["source", "x", "y"]
 
 
 def suggest(study: Study, count: int, out: Path, method: str | None) -> None:
     if out.exists() and (
-        out.is_file() or any(own.name not in (RECORDS, ".gitignore") for own in out.iterdir())
+        out.is_file() or any(entry.name not in (RECORDS, ".gitignore") for entry in out.iterdir())
     ):
         raise refusal(out, "is not empty, and may hold labels", "Give another --out.")
     cohort = scanning.examine(study, problems := Problems()).cohort
     problems.stop_if_blocked()
     folder = paths.PRETRAIN / (method := method or _best_method(study))
-    if not folder.exists() or not set(cohort.files.source) <= set(files_of(study)) or _labels_changed(cohort):
+    if (
+        not folder.exists()
+        or not set(cohort.files.source) <= set(source_files(study))
+        or _labels_changed(cohort)
+    ):
         raise refusal(f"method '{method}'", "has not run on these files and labels", "Run `dvc repro` first.")
-    about, device = Labelled.load(), Device.choose(study.local.device, study.workers)
-    view = EncoderCard.load(folder).encoder.view(cohort.size_um, study.params.tile.size_px)
-    labelled = about.tiles(view) if about.classes else None
-    candidates = _candidates(study, cohort, view, labelled)
+    about = Labelled.load()
+    labelled = about.tiles().index if about.classes else pd.DataFrame(columns=["source", "x", "y", "role"])
+    candidates = _candidates(study, cohort, labelled)
+    learning, unseen = (
+        candidates[candidates.role.isin(splits.LEARNING)],
+        candidates[candidates.role == "test"],
+    )
 
-    learning = candidates.with_index(candidates.index[candidates.index.role.isin(splits.LEARNING)])
-    unseen = candidates.index[candidates.index.role == "test"]
     # Test tiles are drawn at random, so that scores stay those of ordinary tissue.
     share = (cohort.files.drop_duplicates("patient").role == "test").mean()
     picks = unseen.sample(
         min(len(unseen), round(count * share)), random_state=seeded_rng("test", study.params.seed)
     ).assign(guess="")
     if len(learning):
-        parts = [
-            learning,
-            *(
-                [labelled.with_index(labelled.index[labelled.index.role.isin(splits.LEARNING)])]
-                if labelled
-                else []
-            ),
-        ]
-        index = pd.concat([part.index for part in parts], ignore_index=True)
-        features = np.concatenate([frozen_features(study, folder, part, device) for part in parts])
-        targets = index.target.fillna(-1).to_numpy(int)
+        index = pd.concat(
+            filter(len, [learning, labelled[labelled.role.isin(splits.LEARNING)]]), ignore_index=True
+        )
+        features = MethodFeatures(study, method, folder, cohort.size_um).of_tiles(index.assign(ihc_source=""))
+        targets = index.target.to_numpy(int)
         rows, guesses = suggestion.suggest(
-            suggestion.reduced(features), targets, index[["site", "patient"]], count - len(picks)
+            suggestion.principal_components(features), targets, index[["site", "patient"]], count - len(picks)
         )
         names = np.array([*about.classes, ""])[guesses[rows]]
         # Where the test patients rotate, each is one.
@@ -109,62 +99,33 @@ def _best_method(study: Study) -> str:
     )
 
 
-def _candidates(study: Study, cohort: Cohort, view: View, labelled: Tiles | None) -> Tiles:
+def _candidates(study: Study, cohort: Cohort, labelled: pd.DataFrame) -> pd.DataFrame:
     """Unlabelled tile images, or random tiles of each slide's grid that touch no label."""
     files = cohort.files[
         (cohort.files.is_slide == cohort.files.is_slide.any()) & (cohort.files.role != "external")
     ]
     files = files[files.is_slide | ~files.source.isin(cohort.labels.source)].drop_duplicates("source")
-    files = files.sort_values("source")[:CANDIDATES]
+    files = files.sort_values("source")[:CANDIDATES].assign(target=-1)
     if files.empty:
         raise refusal("cohort", "has no unlabelled tile to suggest")
-    # A power of two, so that a few more slides cut none of the others again.
-    settings = (
-        study.params.tile.size_um,
-        view,
-        2 ** int(np.log2(CANDIDATES / len(files))),
-        study.params.seed,
-    )
-    rows = files[["source", "is_slide", "mpp", "mask"]].assign(ihc_source="", ihc_mpp=np.nan)
-    store = Store(study.resolve(study.local.store) / "suggest", fingerprint(__name__))
-    tiles = Tiles.open(
-        [
-            entry / SHARD
-            for entry in build_shards(study, store, rows, settings, partial(_cut, *settings)).values()
-        ]
-    )
-    index = tiles.index.drop(columns="path").merge(
-        files[["source", "path", "is_slide", "mpp", "patient", "site", "role"]]
-    )
-    taken = np.zeros(len(index), bool)
-    for source, own in labelled.index.groupby("source") if labelled else ():
-        rows = np.flatnonzero(index.source == source)
-        apart = np.abs(index[["x", "y"]].to_numpy()[rows, None] - own[["x", "y"]].to_numpy()).max(2).min(1)
-        taken[rows] = apart < 0.5 * study.params.tile.size_um / index.mpp.iloc[rows]
-    return tiles.with_index(index[~taken].assign(target=-1))
-
-
-def _cut(
-    size_um: float, view: View, count: int, seed: int, folder: Path, sources: pd.DataFrame, threads: int
-) -> None:
-    rows = []
-    for source in sources.itertuples():
-        if source.is_slide:
-            with open_section(source) as section:
-                cells = cells_of(section.he, Tissue.find(section.he, source.mask), size_um, 1)
-                cells = cells[cells.tissue >= LEAST_TISSUE].sample(
-                    frac=1, random_state=seeded_rng(seed, source.source)
-                )[:count]
-                cut = [
-                    (x, y, section.read(x, y, size_um, view)) for x, y in zip(cells.x, cells.y, strict=True)
-                ]
-        else:
-            cut = [(0, 0, open_image(source).read(view.size_px))]
-        rows += [
-            {"source": source.source, "x": x, "y": y} | shard.image_columns(image, lossless=True)
-            for x, y, image in cut
-        ]
-    shard.write_tiles(folder / SHARD, rows, shard.LABELLED)
+    about = files[["source", "path", "is_slide", "mpp", "patient", "site", "role", "target"]]
+    if not files.is_slide.any():
+        return about.assign(x=0, y=0)
+    masks, labelled_rows, parts = mask_store(study), labelled.groupby("source").indices, []
+    for slide in files.itertuples():
+        if not (file := masks.find_file(slide.source, slide.mpp, slide.mask)):
+            raise refusal(slide.path, "has no tissue mask here", "Run `dvc repro` first.")
+        grid, rng = SlideMask.load(file).grid, seeded_rng(study.params.seed, slide.source)
+        # The order is each slide's own, so that more slides only shorten the list and embed nothing again.
+        cells = grid[grid.tissue >= LEAST_TISSUE].sample(frac=1, random_state=rng)[: CANDIDATES // len(files)]
+        taken = labelled[["x", "y"]].iloc[labelled_rows.get(slide.source, [])].to_numpy(float)
+        apart = np.abs(cells[["x", "y"]].to_numpy()[:, None] - taken).max(2).min(1, initial=np.inf)
+        parts.append(
+            cells.loc[apart >= 0.5 * study.params.tile.size_um / slide.mpp, ["x", "y"]].assign(
+                source=slide.source
+            )
+        )
+    return pd.concat(parts).merge(about)
 
 
 def _write(study: Study, cohort: Cohort, picks: pd.DataFrame, out: OutputFolder) -> None:
@@ -172,13 +133,13 @@ def _write(study: Study, cohort: Cohort, picks: pd.DataFrame, out: OutputFolder)
         with out.writing("tiles.csv") as draft:
             write_csv(picks.assign(label="")[["path", "label", "patient", "site", "guess"]], draft)
         return
-    files = files_of(study)
-    for (source, path, mpp), own in picks.groupby(["source", "path", "mpp"]):
+    files = source_files(study)
+    for (source, path, mpp), of_slide in picks.groupby(["source", "path", "mpp"]):
         with Slide(files[source], mpp) as slide:
-            corners = own[["x", "y"]].to_numpy()
+            corners = of_slide[["x", "y"]].to_numpy()
             boxes = shapely.box(*corners.T, *(corners + slide.square_px(study.params.tile.size_um)).T)
             # With no class, a box is no label until somebody gives it one.
-            names = [f"suggested: {guess}?" if guess else "suggested" for guess in own.guess]
+            names = [f"suggested: {guess}?" if guess else "suggested" for guess in of_slide.guess]
             features = [
                 qupath.feature(box, slide.origin, name=name) for box, name in zip(boxes, names, strict=True)
             ]

@@ -5,19 +5,19 @@ import pandas as pd
 import scipy
 
 from histotailor.evaluation.scores import numbers, probability_columns
-from histotailor.models.card import LEAST
+from histotailor.models.card import LEAST_PROBABILITY
 
 BOUNDS = (0.2, 20)
 
 
 def temperature(probabilities: np.ndarray, truth: np.ndarray) -> float:
-    logits = np.log(probabilities.clip(LEAST))
+    logits = np.log(probabilities.clip(LEAST_PROBABILITY))
     # A class that the model never learnt says nothing of how sure it is of the others.
     logits, truth = (part[probabilities[np.arange(len(truth)), truth] > 0] for part in (logits, truth))
     if not len(truth):
         return 1
     # As in Platt's method, a few right answers do not justify certainty.
-    doubt = (logits > np.log(LEAST)) / (len(truth) + 2) / logits.shape[1]
+    doubt = (logits > np.log(LEAST_PROBABILITY)) / (len(truth) + 2) / logits.shape[1]
     targets = doubt + np.eye(logits.shape[1])[truth] * (1 - doubt.sum(1, keepdims=True))
 
     def loss(power: float) -> float:
@@ -40,6 +40,6 @@ def calibrated(tiles: pd.DataFrame, classes: list[str]) -> tuple[pd.DataFrame, d
             rows = is_validation & ~tiles.patient.isin(left_out).to_numpy()
             by_left_out[left_out] = temperature(raw[rows], truth[rows])
         found[fold] = by_left_out[left_out]
-    logits = np.log(raw.clip(LEAST)) / tiles.fold.map(found).to_numpy()[:, None]
+    logits = np.log(raw.clip(LEAST_PROBABILITY)) / tiles.fold.map(found).to_numpy()[:, None]
     scaled = scipy.special.softmax(logits, 1).astype(np.float32)
     return tiles.assign(**dict(zip(columns, scaled.T, strict=True))), found

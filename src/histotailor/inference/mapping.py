@@ -1,21 +1,25 @@
 """A slide's map: each tile's class, merged into areas."""
 
+import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import shapely
-from joblib import cpu_count
 
+from histotailor.cohort.files import file_fingerprint
 from histotailor.cohort.settings import UNFAMILIAR
-from histotailor.evaluation.scores import with_probabilities
-from histotailor.inference.feed import apply, cells_of, reader, require_scale
+from histotailor.features.store import FeatureStore
+from histotailor.inference.predictor import Predictor
+from histotailor.inference.slide_places import require_scale, slide_places, steps_of
 from histotailor.models.model import Model
 from histotailor.problems import refusal
-from histotailor.slides.appearance import unfamiliar_reasons
+from histotailor.slides.masks import MaskStore, tissue_grid
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
-from histotailor.training.device import Device
+from histotailor.training.hardware import Hardware, usable_cores
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class SlideMap:
     cell_mm2: float
     bounds: tuple[int, ...]  # of the scanned area
     tissue: Tissue
+    mask_warnings: list[str]
 
     @property
     def shown(self) -> pd.Series:
@@ -56,44 +61,43 @@ def map_slide(
     stride: float = 1,
     enlarge: bool = False,
     mask: bytes = b"",
-    device: Device | None = None,
+    store: str | Path | None = None,
 ) -> SlideMap:
-    """`stride` is the step between tiles as a share of a tile: 1, 0.5, 0.25 and so on."""
-    card, steps, device = model.card, steps_of(stride), device or Device.choose(workers=cpu_count())
-    if any(member.encoder.stain == "ihc" for member in card.members) or UNFAMILIAR in card.classes:
-        raise refusal("the model", f"takes IHC, or has a class named '{UNFAMILIAR}', so it cannot map slides")
-    size_um, tissue = (
-        require_scale(slide, card.size_um, max(model.sizes_px), enlarge),
-        Tissue.find(slide, mask),
-    )
-    cells = cells_of(slide, tissue, size_um, steps)
-    probabilities, looks = apply(
-        device.place(model),
-        cells[["x", "y"]].to_numpy().tolist(),
-        reader(slide, size_um),
-        model.sizes_px,
-        device,
-        card.size_px,
-        slide.path.name,
-    )
-    tiles = with_probabilities(cells, probabilities.reshape(len(cells), len(card.classes)), card.classes)
-    tiles = tiles.assign(unfamiliar=unfamiliar_reasons(looks, card.familiar)).astype(
-        {"predicted": "str", "unfamiliar": "str"}
-    )
-    cell_um = size_um / steps
-    return SlideMap(
-        tiles,
-        card.classes,
-        slide.square_px(cell_um),
-        (cell_um / 1000) ** 2,
-        (*slide.origin, *slide.end),
-        tissue,
-    )
+    """`stride` is the step between tiles as a share of a tile: 1, 0.5, 0.25 and so on.
+
+    With a folder as `store`, the slide's mask and features are kept there, and a model with the same
+    encoder maps it again without reading a pixel.
+    """
+    with nullcontext(store) if store else tempfile.TemporaryDirectory() as folder:
+        mapper = SlideMapper(model, Path(folder), Hardware(workers=usable_cores()))
+        return mapper.map(slide, stride, enlarge, mask)
 
 
-def steps_of(stride: float) -> int:
-    if not 1 / 16 <= stride <= 1 or abs(1 / stride - round(1 / stride)) > 0.05:
-        raise refusal(
-            "stride", f"{stride} does not divide a tile", "Give 1, 0.5, 0.33, 0.25 and so on, to 0.0625."
+class SlideMapper:
+    """Maps slides with one model. `folder` keeps their masks and features."""
+
+    def __init__(self, model: Model, folder: Path, hardware: Hardware) -> None:
+        self.model, self._folder = model, folder
+        self.predictor = Predictor(model, FeatureStore(folder / "features"), hardware)
+
+    def map(
+        self, slide: Slide, stride: float, enlarge: bool, given_mask: bytes, masks: MaskStore | None = None
+    ) -> SlideMap:
+        card, steps = self.model.card, steps_of(stride)
+        if any(member.encoder.stain == "ihc" for member in card.members) or UNFAMILIAR in card.classes:
+            cause = f"takes IHC, or has a class named '{UNFAMILIAR}', so it cannot map slides"
+            raise refusal("the model", cause)
+        size_um = require_scale(slide, card.size_um, max(self.model.sizes_px), enlarge)
+        source = file_fingerprint(slide.path, is_slide=True)
+        mask = (masks or MaskStore(self._folder / "masks", size_um)).mask(slide, source, given_mask)
+        cells = mask.grid if steps == 1 else tissue_grid(slide, mask.tissue, size_um, steps)
+        places = slide_places(slide, source, size_um, cells[["x", "y"]].to_numpy())
+        return SlideMap(
+            self.predictor.predict(cells, places, slide.path.name),
+            card.classes,
+            cell=slide.square_px(size_um / steps),
+            cell_mm2=(size_um / steps / 1000) ** 2,
+            bounds=(*slide.origin, *slide.end),
+            tissue=mask.tissue,
+            mask_warnings=[] if given_mask else mask.warnings,
         )
-    return round(1 / stride)

@@ -1,81 +1,63 @@
-"""Signed Grad-CAM: where a tile speaks for a class, and where against it."""
+"""Where a tile speaks for a class, and where against it."""
 
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import interpolate
+from PIL import Image
 
-from histotailor.models.heads import Linear
-from histotailor.models.model import Classifier, Model
+from histotailor.features.embedding import embed
+from histotailor.features.frozen import FrozenEncoder
+from histotailor.features.places import Places
+from histotailor.features.store import FeatureStore
+from histotailor.inference.predictor import Predictor
+from histotailor.models.heads import LinearHead
 from histotailor.models.settings import COLOUR
+from histotailor.store import digest
 
 FOR, AGAINST = np.array([213, 94, 0]) / 255, np.array([0, 114, 178]) / 255
 
 
-def grad_cam(classifier: Classifier, tile: Tensor, target: int) -> Tensor:
-    """[H, W] for uint8 [3, H, W]. The layer is the last one that has places and a say in the answer.
-
-    For a ResNet that is its last feature map, and for a transformer the tokens that enter its last attention.
-    """
-    outputs: list[Tensor] = []
-    leaves = [module for module in classifier.encoder.network.modules() if not list(module.children())]
-    hooks = [leaf.register_forward_hook(lambda _, __, output: outputs.append(output)) for leaf in leaves]
-    images = (tile[None] / 255).requires_grad_()
-    try:
-        with torch.enable_grad():
-            logits = classifier(images)[0]
-            # A logit means something only beside the others.
-            score = logits[target] - logits[logits > -1e3].mean()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    del outputs[len(outputs) // classifier.encoder.settings.variants :]  # the first is the tile as it is
-    prefix = getattr(classifier.encoder.network, "num_prefix_tokens", 0)
-    for output in reversed([own for own in outputs if isinstance(own, Tensor) and own.requires_grad]):
-        if (features := _as_map(output.detach(), prefix)) is None:
-            continue
-        (gradient,) = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
-        weights = None if gradient is None else _as_map(gradient, prefix)
-        if weights is not None and weights.any():
-            return _pasted(
-                classifier, (weights.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True), tile
-            )
-    return torch.zeros(tile.shape[1:])
-
-
-def _as_map(output: Tensor, prefix: int) -> Tensor | None:
-    """As [parts, channels, H, W], if it has several places."""
-    if (
-        output.ndim == 3
-        and (side := math.isqrt(max(0, output.shape[1] - prefix))) ** 2 == output.shape[1] - prefix
-    ):
-        output = output[:, prefix:].mT.unflatten(2, (side, side))
-    elif output.ndim == 4 and output.shape[1] == output.shape[2] != output.shape[3]:
-        output = output.movedim(3, 1)
-    return output if output.ndim == 4 and output.shape[2] == output.shape[3] > 1 else None
-
-
-def _pasted(classifier: Classifier, maps: Tensor, tile: Tensor) -> Tensor:
-    canvas = torch.zeros(2, *tile.shape[1:], device=tile.device)
-    for part, own in zip(classifier.encoder.parts(canvas), maps, strict=True):
-        part[0] += interpolate(own[None].float(), part.shape[1:], mode="bilinear")[0, 0]
-        part[1] += 1
-    return (canvas[0] / canvas[1]).cpu()
-
-
-def explained(model: Model, tiles: dict[int, np.ndarray], target: int) -> dict[str, np.ndarray]:
+def explained(predictor: Predictor, tiles: dict[int, np.ndarray], target: int) -> dict[str, np.ndarray]:
     """The tile, and each member's map over it, as [3, H, W] in [0, 1]. `tiles` has it as uint8 [H, W, 3]."""
-    shown = torch.from_numpy(tiles[max(tiles)].transpose(2, 0, 1) / 255)
-    pictures = {"tile": shown.numpy()}
-    for member, classifier in model.members:
-        if member.method != COLOUR and isinstance(classifier.head, Linear):
-            tile = torch.tensor(tiles[member.size_px]).permute(2, 0, 1).to(classifier.head.weight.device)
-            signed = interpolate(
-                grad_cam(classifier, tile, target)[None, None], shown.shape[1:], mode="bilinear"
-            )[0].numpy()
-            strength = 0.7 * np.abs(signed) / max(np.abs(signed).max(), 1e-12)
-            colour = np.where(signed > 0, FOR[:, None, None], AGAINST[:, None, None])
-            pictures[member.method] = shown.mean(0).numpy() * (1 - strength) + colour * strength
+    model, shown = predictor.model, tiles[max(tiles)].transpose(2, 0, 1) / 255
+    pictures = {"tile": shown}
+    for member, encoder, head in zip(model.card.members, predictor.encoders, model.heads, strict=True):
+        if member.method == COLOUR or not isinstance(head, LinearHead):
+            continue
+        has_map = "mean" in (encoder.settings.pooling or "") and not encoder.settings.mpp
+        tile = tiles[member.size_px]
+        if has_map:
+            evidence = class_activation_map(encoder, head, tile, target, predictor.store)
+        else:
+            evidence = _grad_cam(encoder, head, tile, target)
+        signed = np.asarray(Image.fromarray(evidence).resize(shown.shape[1:], Image.Resampling.BILINEAR))
+        strength = 0.7 * np.abs(signed) / max(np.abs(signed).max(), 1e-12)
+        colour = np.where(signed > 0, FOR[:, None, None], AGAINST[:, None, None])
+        pictures[member.method] = shown.mean(0) * (1 - strength) + colour * strength
     return pictures
+
+
+def class_activation_map(
+    encoder: FrozenEncoder, head: LinearHead, tile: np.ndarray, target: int, store: FeatureStore
+) -> np.ndarray:
+    """Each token's part in the logit (Zhou et al. 2016), as [side, side], less the mean of the parts.
+
+    The tokens are stored, so a new head needs no network.
+    """
+    extractor, places = (
+        encoder.token_extractor(),
+        Places.by_content([digest(tile.tobytes())], lambda *_: tile),
+    )
+    embed([extractor], [places], store, encoder.hardware)
+    tokens = store.table(extractor.key, places).read(places.ids).reshape(-1, head.weight.shape[1])
+    # A logit means something only beside the others.
+    parts = tokens @ (head.weight[target] - head.weight[head.bias > -1e3].mean(0))
+    return (parts - parts.mean()).reshape(math.isqrt(len(parts)), -1)
+
+
+def _grad_cam(encoder: FrozenEncoder, head: LinearHead, tile: np.ndarray, target: int) -> np.ndarray:
+    from histotailor.inference.grad_cam import grad_cam  # imports torch
+    from histotailor.models.classifier import Classifier
+
+    pixels = encoder.hardware.device.send(tile.transpose(2, 0, 1).copy())
+    return grad_cam(Classifier.with_head(encoder.network, head), pixels, target).numpy()

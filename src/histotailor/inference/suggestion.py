@@ -1,4 +1,7 @@
-"""Which tiles are most worth labelling next, from frozen features."""
+"""Which tiles are most worth labelling next: greedy facility location on frozen features.
+
+Each tile is weighted by the margin of a linear probe, as in uncertainty sampling.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,7 @@ COMPONENTS, DIRECTIONS = 200, 48
 WIDTH = 0.5  # of the kernel, in squared distance between unit vectors
 
 
-def reduced(features: np.ndarray) -> np.ndarray:
+def principal_components(features: np.ndarray) -> np.ndarray:
     """The leading principal components of standardised features."""
     centred = (features - features.mean(0)) / features.std(0).clip(1e-6)
     _, axes = scipy.linalg.eigh(centred.T @ centred)
@@ -20,8 +23,8 @@ def suggest(
 ) -> tuple[list[int], np.ndarray]:
     """The rows to label, best first, and each row's likeliest class, or −1 while nothing can be guessed.
 
-    `features` come from `reduced`, and `targets` are −1 where unlabelled. Each pick is the tile that stands
-    for the most doubt that no label or earlier pick stands for, with more weight on classes with few labels.
+    `features` come from `principal_components`, and `targets` are −1 where unlabelled. Each pick covers
+    the most uncertainty that no label or earlier pick covers, with more weight on classes with few labels.
     Until two classes have labels all tiles weigh alike, and the values of each of `groups` take turns.
     """
     from sklearn.linear_model import LogisticRegression

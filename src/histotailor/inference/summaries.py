@@ -27,17 +27,23 @@ class SlideSummary(BaseModel):
 def summaries(records: Mapping[str, SlideSummary], card: ModelCard, key: str) -> dict[str, pd.DataFrame]:
     """The tables `slides` and `patients`. A record with another key is left out, and so is its grade."""
     slides = pd.DataFrame(
-        {"slide": name, "patient": own.patient * own.counts}
-        | ({"error": own.error} if own.error else _areas(own.areas) | {"doubts": ", ".join(own.doubts)})
-        for name, own in records.items()
-        if own.key == key
+        {"slide": name, "patient": record.patient * record.counts}
+        | (
+            {"error": record.error}
+            if record.error
+            else _areas(record.areas) | {"doubts": ", ".join(record.doubts)}
+        )
+        for name, record in records.items()
+        if record.key == key
     )
-    counted = pd.Series({name: own.patient for name, own in records.items() if own.counts}, dtype="str")
+    counted = pd.Series(
+        {name: record.patient for name, record in records.items() if record.counts}, dtype="str"
+    )
     rows = []
     for patient, names in counted.index.groupby(respell(counted, patient_key)).items():
-        own = [records[name] for name in names]
-        if any(record.key == key for record in own):
-            rows.append({"patient": patient} | _patient(own, card, key))
+        of_patient = [records[name] for name in names]
+        if any(record.key == key for record in of_patient):
+            rows.append({"patient": patient} | _patient(of_patient, card, key))
     rows.sort(key=lambda row: str(row["patient"]))
     table = pd.DataFrame(rows, columns=None if rows else ["patient", "slides", "pattern", "grade", "note"])
     tables = {"slides": slides, "patients": table.astype({"grade": "Int64", "pattern": "str"})}
@@ -48,7 +54,9 @@ def _patient(records: list[SlideSummary], card: ModelCard, key: str) -> dict[str
     # A copy counts once.
     every = {record.source or record.slide for record in records}
     mapped = {record.source: record for record in records if record.key == key and not record.error}
-    areas = {name: sum(own.areas[name] for own in mapped.values()) for name in (*card.classes, UNFAMILIAR)}
+    areas = {
+        name: sum(record.areas[name] for record in mapped.values()) for name in (*card.classes, UNFAMILIAR)
+    }
     if not (lacking := [record for record in records if record.source not in mapped]):
         result = patients.assess(areas, card.tumour_classes)
         if any(areas.values()) and any(record.doubts for record in mapped.values()):

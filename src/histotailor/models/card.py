@@ -1,6 +1,7 @@
 """The JSON files that describe saved weights. See docs/formats.md."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,7 +16,8 @@ VERSION = 3  # earlier formats lack only settings whose defaults are what it mea
 CARD = "card.json"
 TRAINING_FILES = "training_files.json"
 WEIGHTS = "model.safetensors"
-LEAST = 1e-12  # a probability is no less than this before it is calibrated
+WHITENING = "whitening.safetensors"
+LEAST_PROBABILITY = 1e-12  # before calibration, which takes its logarithm
 RESEARCH = "For research use only. Not for diagnosis."
 
 
@@ -39,7 +41,7 @@ class Card(BaseModel):
                 )
             return cls.model_validate(values)
         except ValidationError as error:
-            keys = some_of(".".join(map(str, own["loc"])) for own in error.errors())
+            keys = some_of(".".join(map(str, fault["loc"])) for fault in error.errors())
             raise refusal(folder, f"has no valid {CARD} (see its {keys})") from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise refusal(folder, f"has no valid {CARD} ({error})") from None
@@ -47,6 +49,9 @@ class Card(BaseModel):
 
 class EncoderCard(Card):
     encoder: EncoderSettings
+    # The tiles that it was made for. Their width is known only if it learnt from slides.
+    size_um: float | None = None
+    size_px: int | None = None
 
 
 class Member(BaseModel):
@@ -112,3 +117,10 @@ def model_name(folder: Path) -> str:
     """Such as ensemble-linear-fold0-3fa85f6457174562. It ends in a hash of the card and all the weights."""
     card, contents = ModelCard.load(folder), digest(folder / CARD, sorted(folder.glob("*.safetensors")))
     return f"{card.provenance['method']}-{card.protocol}-fold{card.fold}-{contents[:16]}"
+
+
+def holds_encoder(folder: Path) -> bool:
+    """Whether it is an encoder's folder, and not a model's."""
+    with suppress(OSError, ValueError, TypeError):
+        return "encoder" in json.loads((folder / CARD).read_bytes())
+    return False

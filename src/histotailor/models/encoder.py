@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate
 
 from histotailor.models import networks
 from histotailor.models.card import WEIGHTS, EncoderCard
+from histotailor.models.pooling import pooled, require_layers, unpooled
 from histotailor.models.settings import EncoderSettings
 from histotailor.models.variants import VARIANTS
 from histotailor.problems import refusal
@@ -29,27 +30,35 @@ class Encoder(nn.Module):
         self.features: int = getattr(self.network, "head_hidden_size", self.network.num_features)
         if settings.pooling:
             self.features = self.network.num_features * len(settings.pooling.split("+"))
+            self.features *= len(settings.layers or [1])
             if "class" in settings.pooling and not getattr(self.network, "num_prefix_tokens", 0):
                 raise refusal(f"encoder '{settings.name}'", "has no class token", "Set its pooling to mean.")
+        if settings.layers:
+            require_layers(self.network, settings)
         for name in ("mean", "std"):
             values = torch.tensor(getattr(self.settings, name)).repeat(stacked)
             self.register_buffer(name, values[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """[N, 3 × stacked, H, W] to [N, features]."""
-        return self.of_variants(images).mean(1)
+        variants = [self.of_variant(images, variant) for variant in range(self.settings.variants)]
+        return torch.stack(variants, 1).mean(1)
 
-    def of_variants(self, images: Tensor) -> Tensor:
-        """The features of each variant, as [N, variants, features]."""
-        apart = images.reshape(-1, 3, *images.shape[2:])
-        variants = (vary(apart).reshape(images.shape) for vary in VARIANTS[: self.settings.variants])
-        return torch.stack([self._features(variant) for variant in variants], 1)
-
-    def _features(self, images: Tensor) -> Tensor:
-        parts = self.parts(images)
-        inputs, pooling = self._prepared(torch.cat(parts)), self.settings.pooling
-        features = networks.pooled(self.network, inputs, pooling) if pooling else self.network(inputs)
+    def of_variant(self, images: Tensor, variant: int) -> Tensor:
+        """One pass of the network: the features of one of VARIANTS. Number 0 is the image as it is."""
+        images = VARIANTS[variant](images.reshape(-1, 3, *images.shape[2:])).reshape(images.shape)
+        parts, settings = self.parts(images), self.settings
+        inputs = self._prepared(torch.cat(parts))
+        if settings.pooling:
+            features = pooled(self.network, inputs, settings.pooling, settings.layers)
+        else:
+            features = self.network(inputs)
         return features.unflatten(0, (len(parts), -1)).mean(0)
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """Each token's part in the features of the image as it is: [N, tokens, features]."""
+        assert self.settings.pooling, "a network that pools for itself gives no tokens"
+        return unpooled(self.network, self._prepared(images), self.settings.pooling, self.settings.layers)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """Feature maps from fine to coarse, each half as wide as the last, for a decoder."""

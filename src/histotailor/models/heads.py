@@ -1,38 +1,47 @@
-"""Heads: from features [N, features] to float32 logits [N, classes]."""
+"""Fitted heads: from features [N, features] to probabilities [N, classes]. They need no torch."""
 
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
-
-
-class Linear(nn.Linear):
-    def forward(self, features: Tensor) -> Tensor:
-        # Not a matrix product, which autocast would round to a few digits.
-        return (features.float()[:, None] * self.weight).sum(2) + self.bias
+import numpy as np
+from safetensors.numpy import load_file, save_file
 
 
-class Nearest(nn.Module):
-    """Gives a tile the class shares [clusters, classes] of the nearest centre [clusters, features]."""
+class LinearHead(NamedTuple):
+    weight: np.ndarray  # [classes, features]
+    bias: np.ndarray  # [classes]
 
-    def __init__(self, centres: Tensor, shares: Tensor) -> None:
-        super().__init__()
-        self.centres, self.shares = nn.Buffer(centres.float()), nn.Buffer(shares.float())
-
-    def forward(self, features: Tensor) -> Tensor:
-        distances = (features.float()[:, None] - self.centres).square().sum(2)
-        return self.shares[distances.argmin(1)].log()
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return softmax(features @ self.weight.T + self.bias)
 
 
-@torch.no_grad()
-def linear(weight: Tensor, bias: Tensor) -> Linear:
-    head = Linear(weight.shape[1], len(bias))
-    head.weight.copy_(weight)
-    head.bias.copy_(bias)
-    return head
+class NearestCentreHead(NamedTuple):
+    """Gives a tile the class shares of the nearest cluster."""
+
+    centres: np.ndarray  # [clusters, features]
+    shares: np.ndarray  # [clusters, classes]
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return self.shares[nearest_centre(features, self.centres)]
 
 
-def load(path: Path) -> nn.Module:
+Head = LinearHead | NearestCentreHead
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
+def nearest_centre(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    centres = centres.astype(float)
+    return (np.square(centres).sum(1) - 2 * features @ centres.T).argmin(1)
+
+
+def save_head(head: Head, path: Path) -> None:
+    save_file({name: np.ascontiguousarray(part, np.float32) for name, part in head._asdict().items()}, path)
+
+
+def load_head(path: Path) -> Head:
     state = load_file(path)
-    return Nearest(**state) if "centres" in state else linear(**state)
+    return NearestCentreHead(**state) if "centres" in state else LinearHead(**state)

@@ -1,61 +1,61 @@
-"""Classifiers, and the saved model that weighs them."""
+"""The saved model: a weighted mean of classifiers, each an encoder and a head."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
-from histotailor.models import heads
-from histotailor.models.card import LEAST, Member, ModelCard
-from histotailor.models.encoder import Encoder
+from histotailor.models.card import LEAST_PROBABILITY, Member, ModelCard
+from histotailor.models.heads import Head, load_head, softmax
 from histotailor.problems import refusal
 
-
-class Classifier(nn.Module):
-    """`head` is a head, or the number of classes of a new one."""
-
-    def __init__(self, encoder: Encoder, head: nn.Module | int, dropout: float = 0) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.dropout = nn.Dropout(dropout)
-        self.head = heads.Linear(encoder.features, head) if isinstance(head, int) else head
-
-    def forward(self, images: Tensor) -> Tensor:
-        """Images in [0, 1] to float32 logits [N, classes]."""
-        return self.head(self.dropout(self.encoder(images)))
-
-    def probabilities(self, tiles: Tensor, views: int) -> Tensor:
-        """uint8 [N, 3, H, W] to [N, classes], averaged over the first `views` quarter turns."""
-        images = tiles / 255
-        return torch.stack([self(images.rot90(turn, (2, 3))).softmax(1) for turn in range(views)]).mean(0)
+if TYPE_CHECKING:
+    from histotailor.models.encoder import Encoder
 
 
-class Model(nn.Module):
-    """Weighted classifiers and their card. One classifier is an ensemble of one."""
+class Model:
+    """One classifier is an ensemble of one. A network is loaded only when there are pixels for it."""
 
     def __init__(self, folder: str | Path) -> None:
-        super().__init__()
+        self.folder = Path(folder).absolute()
         self.card = ModelCard.load(Path(folder))
         self.sizes_px = sorted({member.size_px for member in self.card.members})
-        self.members: list[tuple[Member, Classifier]] = []
         for member in self.card.members:
-            weights, head = member.files(Path(folder))
-            if lacking := [file.name for file in (weights, head) if not file.is_file()]:
+            if lacking := [file.name for file in member.files(self.folder) if not file.is_file()]:
                 raise refusal(folder, f"lacks {lacking[0]}", "Copy the model's whole folder.")
-            classifier = Classifier(Encoder.restore(member.encoder, weights), heads.load(head))
-            self.add_module(f"member_{len(self.members)}", classifier)
-            self.members.append((member, classifier))
-        self.eval().requires_grad_(False)
+        self.heads = [load_head(member.files(self.folder)[1]) for member in self.card.members]
+        self._encoders: dict[str, Encoder] = {}
 
-    def forward(self, tiles: Mapping[int, Tensor]) -> Tensor:
-        """The same tiles at each of `sizes_px`, as uint8 [N, 3, H, W], to probabilities [N, classes]."""
-        votes = []
-        for member, classifier in self.members:
-            own = tiles[member.size_px]
-            # As when it was fitted: in the caller's precision, or in full.
-            mixed = (member.protocol or self.card.protocol) == "finetune" or member.encoder.mixed_precision
-            with nullcontext() if mixed else torch.autocast(own.device.type, enabled=False):
-                votes.append(member.weight * classifier.probabilities(own, member.test_views))
-        return (torch.stack(votes).sum(0).clamp_min(LEAST).log() / self.card.temperature).softmax(1)
+    def encoder(self, member: Member) -> "Encoder":
+        from histotailor.models.encoder import Encoder
+
+        if member.method not in self._encoders:
+            encoder = Encoder.restore(member.encoder, member.files(self.folder)[0])
+            self._encoders[member.method] = encoder.eval().requires_grad_(False)
+        return self._encoders[member.method]
+
+    def probabilities(self, features: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+        """Calibrated [N, classes], from each member's features [N, features] of each of its test views."""
+        mean = sum(
+            member.weight * mean_over_views(head, views)
+            for member, head, views in zip(self.card.members, self.heads, features, strict=True)
+        )
+        return softmax(np.log(np.maximum(mean, LEAST_PROBABILITY)) / self.card.temperature).astype(np.float32)
+
+    def __call__(self, tiles: Mapping[int, Any]) -> Any:
+        """The same tiles at each of `sizes_px`, as uint8 [N, 3, H, W], to a tensor of probabilities."""
+        import torch
+
+        features = []
+        for member in self.card.members:
+            encoder = self.encoder(member)
+            images = torch.as_tensor(tiles[member.size_px]).to(encoder.mean.device) / 255
+            turned = (images.rot90(turn, (2, 3)) for turn in range(member.test_views))
+            features.append([encoder(view).float().numpy(force=True) for view in turned])
+        return torch.from_numpy(self.probabilities(features))
+
+
+def mean_over_views(head: Head, views: Sequence[np.ndarray]) -> np.ndarray:
+    """Test-time augmentation: probabilities [N, classes], from the features of each quarter turn."""
+    return np.mean([head.probabilities(features) for features in views], 0)

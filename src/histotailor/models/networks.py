@@ -14,12 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from histotailor.models.pooling import pooled
 from histotailor.models.settings import COLOUR, IMAGENET, STRIDED, EncoderSettings
 from histotailor.problems import InputError, refusal, some_of
 
 UNIT = {"mean": (0.0,) * 3, "std": (1.0,) * 3}
 # Weights that a saved model may have beside its encoder.
 SPARE = "classifier|pooler|head|decoder|mask_token|projection|position_ids"
+LAST_NORMS = ("layernorm", "post_layernorm", "norm")  # its name in each family of transformers
 
 
 def build(settings: EncoderSettings, channels: int) -> tuple[Any, EncoderSettings]:
@@ -101,6 +103,14 @@ def _explained(settings: EncoderSettings, error: BaseException) -> tuple[str, st
     return f"cannot be built ({' '.join(str(error).split())[:400]})", fix
 
 
+def _keep_layers(config: Any, count: int) -> None:
+    """Later layers are neither loaded nor run. A backbone's configuration also lists its layers by name."""
+    config.num_hidden_layers = count
+    if hasattr(config, "stage_names"):
+        config.stage_names = config.stage_names[: count + 1]
+        config.out_indices = [count]
+
+
 class Transformers(nn.Module):
     """A vision model of the transformers library."""
 
@@ -119,6 +129,8 @@ class Transformers(nn.Module):
             config = AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
             config.update({key: value for key, value in arguments.items() if hasattr(config, key)})
         arguments = {key: value for key, value in arguments.items() if not hasattr(config, key)}
+        if cut_short := 0 < max(settings.layers or [0]) < getattr(config, "num_hidden_layers", 0):
+            _keep_layers(config, max(settings.layers or [0]))
         if not (settings.mean and settings.std):
             published = ImageProcessingMixin.get_image_processor_dict(source, **hub)[0]
             self.pretrained_cfg |= {name: published.get(f"image_{name}", IMAGENET[name]) for name in IMAGENET}
@@ -130,7 +142,7 @@ class Transformers(nn.Module):
             if missing := [key for key in found["missing_keys"] if "pooler" not in key]:
                 raise ValueError(f"its weights lack {sorted(missing)[0]}")
             unused = sorted(key for key in found["unexpected_keys"] if not re.search(SPARE, key))
-            if unused and "num_hidden_layers" not in settings.arguments:  # which drops layers on purpose
+            if unused and not (cut_short or "num_hidden_layers" in settings.arguments):
                 raise ValueError(f"its architecture has no place for the weights {some_of(unused)}")
         else:
             whole = AutoModel.from_config(config, dtype=torch.float32, **arguments)
@@ -141,6 +153,8 @@ class Transformers(nn.Module):
             name.endswith(("cls_token", "class_embedding")) for name, _ in whole.named_parameters()
         )
         self.num_prefix_tokens = has_class + getattr(config, "num_register_tokens", 0)
+        self._norm = next((name for name in LAST_NORMS if hasattr(self.model, name)), "")
+        self.depth = getattr(self.model.config, "num_hidden_layers", 0) if self._norm else 0
         self._options = {}
         if "interpolate_pos_encoding" in signature(self.model.forward).parameters:
             self._options["interpolate_pos_encoding"] = True
@@ -165,6 +179,10 @@ class Transformers(nn.Module):
     def forward_features(self, images: Tensor) -> Tensor:
         return self.model(pixel_values=images, **self._options).last_hidden_state
 
+    def tokens_after(self, images: Tensor, layers: Sequence[int]) -> list[Tensor]:
+        states = self.model(pixel_values=images, output_hidden_states=True, **self._options).hidden_states
+        return [getattr(self.model, self._norm)(states[layer]) for layer in layers]
+
     def forward(self, images: Tensor) -> Tensor:
         return pooled(self, images, "class" if self.num_prefix_tokens else "mean")
 
@@ -174,17 +192,6 @@ class Transformers(nn.Module):
             tokens = output[:, self.num_prefix_tokens :].mT
             output = tokens.unflatten(2, (math.isqrt(tokens.shape[2]), -1))
         return [output]
-
-
-def pooled(network: Any, images: Tensor, pooling: str) -> Tensor:
-    """The class token, and the mean and spread of the other tokens or of the feature map: those named."""
-    output, prefix = network.forward_features(images), getattr(network, "num_prefix_tokens", 0)
-    if output.ndim == 4:
-        channels_last = getattr(network, "output_fmt", "") == "NHWC"
-        output = output.flatten(1, 2) if channels_last else output.flatten(2).mT
-    spread, mean = torch.std_mean(output[:, prefix:].float(), 1, correction=0)
-    parts = {"class": output[:, 0].float(), "mean": mean, "spread": spread}
-    return torch.cat([parts[name] for name in pooling.split("+")], 1)
 
 
 class Strided(nn.Module):

@@ -1,6 +1,6 @@
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from histotailor.settings import Settings
 from histotailor.tiles.view import View
@@ -27,9 +27,14 @@ class EncoderSettings(Settings):
     """For the library. For timm, a `…_layer` may name a class of `timm.layers` or `torch.nn`."""
     pooling: Literal["class", "mean", "class+mean", "mean+spread", "class+mean+spread"] | None = None
     """Its class token, and the mean and standard deviation over places; null for its own."""
+    layers: list[PositiveInt] | None = Field(default=None, min_length=1)
+    """Pool each of these layers of a transformer, counted from 1, and join them; null for the last."""
     variants: int = Field(default=1, ge=1, le=4)
-    """Average the features of this many [variants](methods.md#the-default-recipe) of each tile, and whiten
-    for `linear`."""
+    """Average the features of this many [variants](methods.md#the-default-recipe) of each tile, at one pass
+    each."""
+    whiten: bool | None = None
+    """Learn from unlabelled patches to discount colour and orientation, for `linear`. Null does so if there
+    are several `variants`."""
     mixed_precision: bool = False
     """Also when it is frozen. Twice as fast, but the rounding can swamp a weak encoder's features."""
     mean: tuple[float, float, float] | None = None
@@ -49,7 +54,15 @@ class EncoderSettings(Settings):
     def _sized(self) -> Self:
         if self.mpp and not self.size_px:
             raise ValueError("with mpp, give size_px too: the width of the network's input, such as 224")
+        if self.layers and not self.pooling:
+            raise ValueError("with layers, give a pooling too, such as class+mean")
+        if self.layers and self.layers != sorted(set(self.layers)):
+            raise ValueError("list the layers from first to last, each once")
         return self
+
+    @property
+    def is_whitened(self) -> bool:
+        return self.variants > 1 if self.whiten is None else self.whiten
 
     @property
     def weights_path(self) -> str | None:

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from histotailor.pretext.base import Context, with_tissue
+from histotailor.pretext.base import Context, partner_rows, with_tissue
 from histotailor.pretext.translation import Translation
 from histotailor.settings import Settings
 from histotailor.training.augment import augment
@@ -76,5 +76,6 @@ class AutoencoderIHC(Autoencoder):
     needs_ihc = True
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
-        rows = np.flatnonzero(index.view.str.startswith("ihc").to_numpy() & with_tissue(index))
-        return Plan(np.stack([rows - 1, rows], 1), np.zeros_like(rows))
+        is_ihc = index.view.str.startswith("ihc").to_numpy(bool)
+        rows = np.flatnonzero(is_ihc & with_tissue(index))
+        return Plan(np.stack([partner_rows(index, rows, ~is_ihc), rows], 1), np.zeros_like(rows))

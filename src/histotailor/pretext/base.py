@@ -29,7 +29,7 @@ class Pretext(Task):
 
     Options: ClassVar[type[Settings]] = Settings
     tiles: ClassVar[Literal["regions", "zooms", "patches"]] = "regions"
-    needs_ihc: ClassVar[bool] = False  # if so, each of the patches' IHC images follows its H&E image
+    needs_ihc: ClassVar[bool] = False  # if so, each of the patches has an IHC image too
 
     def __init__(self, context: Context, **options: object) -> None:
         super().__init__()
@@ -58,3 +58,9 @@ class Pretext(Task):
 
 def with_tissue(index: pd.DataFrame) -> np.ndarray:
     return index.stained.to_numpy() >= MIN_STAINED
+
+
+def partner_rows(index: pd.DataFrame, rows: np.ndarray, is_partner: np.ndarray) -> np.ndarray:
+    """For each of `rows`, the row of the same place that `is_partner` marks, such as its region's view."""
+    places, partners = index.place.to_numpy(), np.flatnonzero(is_partner)
+    return partners[pd.Index(places[partners]).get_indexer(places[rows])]

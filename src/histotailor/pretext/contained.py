@@ -48,10 +48,10 @@ def other_regions(patients: np.ndarray, regions: np.ndarray, rng: np.random.Gene
     order = np.lexsort((regions, patients))
     by_patient, by_region = patients[order], (patients * (regions.max(initial=0) + 1) + regions)[order]
     start, end = (np.searchsorted(by_patient, by_patient, side) for side in ("left", "right"))
-    own_start, own_end = (np.searchsorted(by_region, by_region, side) for side in ("left", "right"))
-    own = own_end - own_start
-    alone = end - start == own
+    region_start, region_end = (np.searchsorted(by_region, by_region, side) for side in ("left", "right"))
+    region_size = region_end - region_start
+    alone = end - start == region_size
     start, end = np.where(alone, 0, start), np.where(alone, len(order), end)
-    drawn = start + rng.integers(np.maximum(end - start - own, 1))
-    drawn = (drawn + own * (drawn >= own_start)) % max(len(order), 1)
+    drawn = start + rng.integers(np.maximum(end - start - region_size, 1))
+    drawn = (drawn + region_size * (drawn >= region_start)) % max(len(order), 1)
     return regions[order][drawn][np.argsort(order)]

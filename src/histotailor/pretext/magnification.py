@@ -5,7 +5,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from histotailor.pretext.base import with_tissue
+from histotailor.pretext.base import partner_rows, with_tissue
 from histotailor.pretext.stacked import StackedViews
 from histotailor.training.task import Plan
 
@@ -30,12 +30,13 @@ class Magnification(StackedViews):
         return [", ".join(f"{fields[field]:g}" for field in order) + " µm" for order in self.orders]
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
-        count = len(self.context.fields_um)
+        count, cells = len(self.context.fields_um), index.cell.to_numpy()
+        narrowest = np.flatnonzero(cells == 0)
+        points = np.stack([partner_rows(index, narrowest, cells == field) for field in range(count)], 1)
         # A point goes whole if any of its views is blank, so that blankness favours no field.
-        firsts = np.flatnonzero(with_tissue(index).reshape(-1, count).all(1)) * count
-        firsts = firsts.repeat(count // self.stacked)
-        targets = rng.integers(len(self.orders), size=len(firsts))
-        return Plan(firsts[:, None] + self.orders[targets], targets)
+        points = points[with_tissue(index)[points].all(1)].repeat(count // self.stacked, 0)
+        targets = rng.integers(len(self.orders), size=len(points))
+        return Plan(np.take_along_axis(points, self.orders[targets], 1), targets)
 
 
 class JigMag(Magnification):

@@ -1,4 +1,7 @@
-"""Which region is this tile from? One encoder sees both, and the batch gives the wrong answers."""
+"""Which region is this tile from? A contrastive task, under the symmetric InfoNCE loss.
+
+One encoder sees a tile and its region, and the batch's other regions are the negatives.
+"""
 
 from typing import ClassVar
 
@@ -45,8 +48,8 @@ class Match(Pretext):
         )
         projections = normalize(self.projector(self.encoder(images)).float(), dim=1)
         logits = (projections[::2] @ projections[1::2].T).float() / self.options.temperature
-        own = torch.arange(len(logits), device=logits.device)
-        return classification(torch.cat([logits, logits.T]), own.repeat(2))
+        matches = torch.arange(len(logits), device=logits.device)
+        return classification(torch.cat([logits, logits.T]), matches.repeat(2))
 
     def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
         return batch.images / 255, ["a tile, and its region"] * len(batch.targets)

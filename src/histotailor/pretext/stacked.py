@@ -8,8 +8,8 @@ import pandas as pd
 from pydantic import Field
 from torch import Tensor
 
-from histotailor.models.model import Classifier
-from histotailor.pretext.base import Context, Pretext, with_tissue
+from histotailor.models.classifier import Classifier
+from histotailor.pretext.base import Context, Pretext, partner_rows, with_tissue
 from histotailor.settings import Settings
 from histotailor.tiles.shard import REGION_VIEW
 from histotailor.training.augment import augment, mirror, symmetries
@@ -60,7 +60,7 @@ class StackedViews(Pretext):
 
 
 def cells_and_views(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the cells with tissue, and of each one's region's view, which precedes its cells."""
-    cell = index.cell.to_numpy()
-    rows = np.flatnonzero((cell != REGION_VIEW) & with_tissue(index))
-    return rows, rows - cell[rows] - 1
+    """The rows of the cells with tissue, and of the view of each one's region."""
+    is_view = index.cell.to_numpy() == REGION_VIEW
+    rows = np.flatnonzero(~is_view & with_tissue(index))
+    return rows, partner_rows(index, rows, is_view)

@@ -30,9 +30,9 @@ class Section(NamedTuple):
         across, down = slide.square_px(1) / self.he.square_px(1)
         return slide.read(x * across, y * down, size_um, view.size_px)
 
-    def aligned_share(self) -> float:
+    def aligned_share(self, tissue: Tissue) -> float:
         """The share of windows on the tissue in which the two slides lie within LARGEST_SHIFT_UM."""
-        corners = patches.choose(self.he, Tissue.find(self.he), WINDOW_UM, WINDOWS, np.random.default_rng(0))
+        corners = patches.choose(self.he, tissue, WINDOW_UM, WINDOWS, np.random.default_rng(0))
         return float(np.mean([self._shift_um(x, y) <= LARGEST_SHIFT_UM for x, y in corners] or [False]))
 
     def _shift_um(self, x: float, y: float) -> float:
@@ -46,6 +46,6 @@ class Section(NamedTuple):
 
 
 @contextmanager
-def opened(he: Path, mpp: float, ihc: Path | None, ihc_mpp: float) -> Iterator[Section]:
+def open_section(he: Path, mpp: float, ihc: Path | None, ihc_mpp: float) -> Iterator[Section]:
     with Slide(he, mpp) as first, Slide(ihc, ihc_mpp) if ihc else nullcontext() as second:
         yield Section(first, second)

@@ -67,7 +67,6 @@ def run(study: Study) -> None:
     means = comparison[comparison.split == split]
     titles = means.method + ", " + means.protocol + ", " + means.budget + f", {split}{mark}"
     write_csv(pd.DataFrame({"model": titles, "f1": means.f1}), paths.PLOTS / "f1.csv")
-    study.tracker.log({"fits": len(scores.drop_duplicates(FIT))})
 
 
 def _write_nothing() -> None:
@@ -75,8 +74,7 @@ def _write_nothing() -> None:
     for path in (paths.SCORES, paths.SPLITS, paths.COMPARISON):
         write_csv(pd.DataFrame(columns=["split"]), path)
     pd.DataFrame().to_parquet(paths.RESULTS / paths.PREDICTIONS)
-    paths.MODELS.mkdir(exist_ok=True)
-    (paths.MODELS / "none.txt").write_text("There are no models until there are labels.\n")
+    paths.write_placeholder(paths.MODELS, "There are no models until there are labels.")
 
 
 def _ensembles(

@@ -5,11 +5,12 @@ from pathlib import Path
 import pandas as pd
 
 from histotailor.evaluation.budgets import scored, subsets
-from histotailor.evaluation.scores import FIT, with_probabilities
+from histotailor.evaluation.scores import with_probabilities
 from histotailor.problems import Problems, refusal
 from histotailor.store import seeded_rng
 from histotailor.study import paths
 from histotailor.study.class_names import resolve_class_names
+from histotailor.study.fitter import Fitter
 from histotailor.study.labelled import SPLITS, Labelled
 from histotailor.study.study import Study
 from histotailor.terminal import console
@@ -23,8 +24,6 @@ def run(study: Study, method: str) -> None:
     if not about.classes:
         pd.DataFrame().to_parquet(out / paths.PREDICTIONS)
         return
-    from histotailor.study.fitter import Fitter  # imports torch, which a study without labels is spared
-
     names = resolve_class_names(params, about.classes, Problems())
     fitter = Fitter(study, method, about, names.empty)
     index = fitter.tiles.index
@@ -50,13 +49,13 @@ def run(study: Study, method: str) -> None:
                 for fit, held in ((first, validation), (fitted, unseen)):
                     if len(held):
                         table = held[TILE].assign(method=method, protocol=protocol, budget=budget, fold=fold)
-                        table = with_probabilities(table, fitter.predict(protocol, fit, held), about.classes)
+                        table = with_probabilities(
+                            table, fitter.protocols[protocol].predict(fit, held), about.classes
+                        )
                         tables.append(table.assign(labels=len(learning)))
             # Budgets rise, so this is the fit of the largest.
-            fitter.keep(protocol, fitted, out / f"{protocol}-{fold}")
-    predictions = pd.concat(tables)
-    predictions.to_parquet(out / paths.PREDICTIONS, index=False)
-    study.tracker.log({"fits": len(predictions.drop_duplicates(FIT))})
+            fitter.save_member(protocol, fitted, out / f"{protocol}-{fold}")
+    pd.concat(tables).to_parquet(out / paths.PREDICTIONS, index=False)
 
 
 def refuse_seen(encoder: Path, scored: pd.DataFrame) -> None:

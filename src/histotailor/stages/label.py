@@ -1,32 +1,25 @@
-"""Cuts the labelled tiles, separates their stains, and deals their patients into folds."""
+"""Finds which places have which label, cuts them, and deals their patients into folds."""
 
 import json
-from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from histotailor.cohort import agreement, labelling, splits
+from histotailor.cohort import agreement, splits
 from histotailor.cohort.marks import CUT, OWN
-from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import Problems, refusal
-from histotailor.slides.appearance import familiar_ranges, measure_appearance
-from histotailor.stages.stain import separate_shards
-from histotailor.store import link, seeded_rng
+from histotailor.slides.appearance import familiar_ranges
+from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.labelled import PATIENTS, SPLITS, Labelled
-from histotailor.study.sources import SHARD, build_shards, open_image, open_section, views_of
+from histotailor.study.label_tiling import TALLY, VOTE, cut_labelled
+from histotailor.study.labelled import SOURCES, SPLITS, STAINS, Labelled
+from histotailor.study.sharding import SHARD, build_shards
+from histotailor.study.sources import mask_store
+from histotailor.study.stains import separate_shards
 from histotailor.study.study import Study
 from histotailor.terminal import console, report
-from histotailor.tiles import shard
 from histotailor.tiles.tiles import Tiles
 from histotailor.tiles.view import View
-
-TALLY = "tally.json"  # the labels of tiles that have several, and the counts of areas that gave none
-VOTE = [*agreement.TILE, "label", "reader"]
 
 
 def run(study: Study) -> None:
@@ -37,11 +30,15 @@ def run(study: Study) -> None:
 
     settings = (params.tile.size_um, params.label, params.seed if params.label.centres else 0)
     rows = marks[["source", "is_slide", "path", *CUT, "views", *OWN, "trust"]]
-    entries = build_shards(study, study.store("label"), rows, settings, partial(_cut, *settings))
+    entries = build_shards(
+        study, study.store("label"), rows, settings, partial(cut_labelled, mask_store(study), *settings)
+    )
     for name, entry in entries.items():
         link(entry / SHARD, paths.LABELLED / "shards" / f"{name}.arrow")
     files = paths.shards(paths.LABELLED)
-    patients = marks[["source", "patient", "site", "role"]].drop_duplicates("source")
+    patients = marks[
+        ["source", "patient", "site", "role", "is_slide", "mpp", "ihc_source", "ihc_mpp"]
+    ].drop_duplicates("source")
     tiles = Tiles.open(files).in_views(View("he", params.tile.size_px)).index.merge(patients, on="source")
 
     fix = "Annotate larger areas of tissue, or lower label.min_share or tile.size_um."
@@ -50,7 +47,7 @@ def run(study: Study) -> None:
     tallies = [json.loads((entry / TALLY).read_bytes()) for entry in entries.values()]
     votes = pd.DataFrame([vote for tally in tallies for vote in tally["votes"]], columns=VOTE)
     problems = Problems(agreement.notes(votes.merge(patients, on="source")) if len(votes) else ())
-    for path, count in sorted(item for tally in tallies for item in tally["barren"].items()):
+    for path, count in sorted(item for tally in tallies for item in tally["without_tiles"].items()):
         problems.note(path, f"{count} of its annotations give no tile", fix)
     notes = [str(problem) for problem in problems]
     classes = params.cohort.classes or sorted(set(marks.label))
@@ -60,8 +57,9 @@ def run(study: Study) -> None:
     report(problems)
 
     splits.folds(tiles, params.split, params.seed).to_parquet(SPLITS, index=False)
-    patients.to_parquet(PATIENTS, index=False)
-    separate_shards(study, files, paths.LABELLED / "stains")
+    patients.to_parquet(SOURCES, index=False)
+    if marks.needs_stains.any():
+        separate_shards(study, files, STAINS)
     Labelled(
         classes=classes,
         size_um=marks.size_um.iloc[0],
@@ -76,39 +74,3 @@ def run(study: Study) -> None:
     console.print(
         "Labelled tiles: " + ", ".join(f"{(tiles.label == name).sum()} {name}" for name in classes) + "."
     )
-    study.tracker.log({"tiles": len(tiles), "patients": tiles.patient.nunique(), "classes": len(classes)})
-
-
-def _cut(
-    size_um: float, settings: LabelSettings, seed: int, folder: Path, marks: pd.DataFrame, threads: int
-) -> None:
-    tally: dict[str, Any] = {"votes": [], "barren": {}}
-
-    def rows(group: pd.DataFrame) -> Iterator[shard.Row]:
-        """Of one source, which may have several names."""
-        first = group.iloc[0]
-        with open_section(first) if first.is_slide else nullcontext(None) as section:
-            if section:
-                rng = seeded_rng("label", seed, first.source)
-                votes, barren = labelling.votes(section.he, group, size_um, settings, rng)
-                tally["barren"] |= {first.path: barren} if barren else {}
-            else:
-                image = open_image(first)
-                votes = group.assign(x=image.x, y=image.y)
-            if len(votes) > 1:
-                votes = votes.assign(source=first.source)[VOTE].drop_duplicates()
-                tally["votes"] += votes[votes.duplicated(agreement.TILE, keep=False)].to_numpy().tolist()
-                votes = agreement.agreed(votes)
-            for x, y, label in zip(votes.x, votes.y, votes.label, strict=True):
-                place = {"source": first.source, "path": first.path, "x": x, "y": y, "label": label}
-                for view in (views := views_of(first)):
-                    pixels = section.read(x, y, size_um, view) if section else image.read(view.size_px)
-                    yield (
-                        place
-                        | shard.image_columns(pixels, True, view.stain)
-                        | (measure_appearance(pixels) if view == views[0] else {})
-                    )
-
-    every = (row for _, group in marks.groupby("source") for row in rows(group))
-    shard.write_tiles(folder / SHARD, every, shard.LABELLED)
-    (folder / TALLY).write_text(json.dumps(tally))

@@ -6,32 +6,29 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import shapely
 
 from histotailor.cohort.files import verified
-from histotailor.inference.mapping import map_slide
-from histotailor.inference.saliency import explained
+from histotailor.inference.mapping import SlideMapper
 from histotailor.inference.summaries import SlideSummary, summaries
 from histotailor.models.card import ModelCard, model_name
 from histotailor.models.model import Model
 from histotailor.problems import Problem
 from histotailor.report.maps import SUFFIXES, picture, write_map
-from histotailor.report.pictures import Example, Examples
+from histotailor.report.pictures import Examples
+from histotailor.slides.masks import MaskStore
 from histotailor.slides.slide import Slide
 from histotailor.spreadsheet import read_csv, write_csv
 from histotailor.store import link
 from histotailor.study import paths
+from histotailor.study.explanations import explain_examples
 from histotailor.study.labelled import Labelled
-from histotailor.study.sources import files_of
+from histotailor.study.sources import mask_store, source_files
 from histotailor.study.study import Study
 from histotailor.terminal import report
-from histotailor.tiles.view import View
-from histotailor.training.device import Device
 
 AREAS = "areas.json"
-MOST_EXPLAINED = 8
 
 
 def run(study: Study) -> None:
@@ -40,13 +37,10 @@ def run(study: Study) -> None:
     if not about.classes:
         Examples(samples=[]).save(paths.MAPS / paths.EXAMPLES)
         return
-    device, store, files = (
-        Device.choose(study.local.device, study.workers),
-        study.store("predict"),
-        files_of(study),
-    )
-    load, name_of = cache(lambda folder: device.place(Model(folder))), cache(model_name)
-    _explain(load(best), about).save(paths.MAPS / paths.EXAMPLES)
+    store, files, masks = study.store("predict"), source_files(study), mask_store(study)
+    mapper_of = cache(lambda folder: SlideMapper(Model(folder), study.store_folder(""), study.hardware))
+    name_of = cache(model_name)
+    explain_examples(study, mapper_of(best).predictor, about).save(paths.MAPS / paths.EXAMPLES)
 
     slides, marks, records = pd.read_parquet(paths.TO_MAP), pd.read_parquet(paths.LABELS), {}
     for slide in slides.itertuples():
@@ -68,7 +62,7 @@ def run(study: Study) -> None:
             continue
         entry = store.resumable(
             key,
-            partial(_map, partial(load, folder), name_of(folder), files[slide.source], slide, drawn, device),
+            partial(_map, mapper_of(folder), masks, name_of(folder), files[slide.source], slide, drawn),
         )
         name = f"{Path(slide.path).stem}.{slide.source[:8]}"
         for suffix in (*SUFFIXES, ".annotations.jpg") if slide.shown else ():
@@ -93,7 +87,6 @@ def run(study: Study) -> None:
             tables["patients"].merge(read.reset_index(), on=["patient", "slides"]),
             paths.MAPS / "patients.csv",
         )
-        study.tracker.log({"slides": len(records)})
 
 
 def _unseen_model(best: Path, patient: str) -> Path:
@@ -106,45 +99,32 @@ def _unseen_model(best: Path, patient: str) -> Path:
 
 
 def _map(
-    load: Any, name_of_model: str, file: Path, row: Any, drawn: pd.DataFrame, device: Device, folder: Path
+    mapper: SlideMapper,
+    masks: MaskStore,
+    name_of_model: str,
+    file: Path,
+    row: Any,
+    drawn: pd.DataFrame,
+    folder: Path,
 ) -> None:
     with Slide(verified(file, True, row.source), row.mpp) as slide:
-        found = map_slide(
-            load(), slide, enlarge=True, mask=row.mask, device=device
+        found = mapper.map(
+            slide, 1, enlarge=True, given_mask=row.mask, masks=masks
         )  # scan has judged its scale
         write_map(
-            found, slide, load().card, name_of_model, lambda suffix: nullcontext(folder / f"slide{suffix}")
+            found,
+            slide,
+            mapper.model.card,
+            name_of_model,
+            lambda suffix: nullcontext(folder / f"slide{suffix}"),
         )
         if len(drawn):
             outlines = sorted(
                 zip(drawn.label, shapely.from_wkb(drawn.outline.to_numpy()), strict=True),
-                key=lambda own: -own[1].area,
+                key=lambda annotation: -annotation[1].area,
             )
             legend = {name: name for name in found.classes}
             picture(found, slide, outlines, legend, [slide.path.name, "Its annotations."]).save(
                 folder / "slide.annotations.jpg", quality=90
             )
-    (folder / AREAS).write_text(
-        json.dumps({"areas": found.areas_mm2(), "doubts": [] if row.mask else found.tissue.warnings()})
-    )
-
-
-def _explain(model: Model, about: Labelled) -> Examples:
-    """A tile of each class, from outside training where there is one."""
-    views = {size: about.tiles(View("he", size)) for size in model.sizes_px}
-    index = about.tiles().index
-    chosen = (
-        index.assign(seen=index.role == "train").sort_values(["seen", "digest"]).drop_duplicates("target")
-    )
-    samples = []
-    for row in chosen.sort_values("target")[:MOST_EXPLAINED].itertuples():
-        pictures = explained(
-            model,
-            {size: own.load([row.Index])[0].transpose(1, 2, 0) for size, own in views.items()},
-            row.target,
-        )
-        if len(pictures) > 1:
-            samples.append(
-                Example.of(f"{row.label}: {', '.join(pictures)}", np.stack(list(pictures.values())), most=11)
-            )
-    return Examples(samples=samples)
+    (folder / AREAS).write_text(json.dumps({"areas": found.areas_mm2(), "doubts": found.mask_warnings}))

@@ -12,12 +12,14 @@ from PIL import Image
 from histotailor.cohort.frames import points_in
 from histotailor.problems import Problem
 from histotailor.report import sheets
+from histotailor.slides.masks import MaskStore
 from histotailor.slides.quality import blurred_share
-from histotailor.slides.tissue import Tissue, covered
+from histotailor.slides.tissue import covered
 from histotailor.spreadsheet import write_csv
 from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.sources import build_shards, open_section
+from histotailor.study.sharding import build_shards
+from histotailor.study.sources import mask_store, open_slide
 from histotailor.study.study import Study
 from histotailor.terminal import report
 
@@ -34,8 +36,8 @@ def run(study: Study) -> None:
     if slides.empty:
         write_csv(pd.DataFrame(columns=COLUMNS), paths.SHEETS / "slides.csv")
         return
-    rows = slides.drop(columns="path").assign(ihc_source="", ihc_mpp=np.nan)
-    entries = build_shards(study, store, rows, None, _look, "thumbnails")
+    measure = partial(_measure_slide, mask_store(study))
+    entries = build_shards(study, store, slides.drop(columns="path"), None, measure, "Drew", "thumbnails")
     outlines: dict[str, list[tuple[str, bytes]]] = {source: [] for source in slides.source}
     for mark in marks[marks.outline != b""].itertuples():
         outlines[mark.source].append((mark.label, mark.outline))
@@ -73,32 +75,34 @@ def run(study: Study) -> None:
     )
 
 
-def _look(folder: Path, rows: pd.DataFrame, threads: int) -> None:
+def _measure_slide(
+    masks: MaskStore, folder: Path, rows: pd.DataFrame, files: dict[str, Path], threads: int
+) -> None:
     (row,) = rows.itertuples()
-    with open_section(row) as section:
-        tissue = Tissue.find(section.he, row.mask)
-        pixel_mm2 = np.prod(tissue.scale / section.he.square_px(1000))
-        ink = tissue.ink & (tissue.overview.max(2) > 12)  # the darkest is a scanner's fill
-        quality = {"tissue_mm2": tissue.mask.sum() * pixel_mm2, "ink_mm2": ink.sum() * pixel_mm2}
+    with open_slide(files, row) as section:
+        mask = masks.mask(section.he, row.source, row.mask)
+        tissue = mask.tissue
+        tissue_mm2 = tissue.mask.sum() * np.prod(tissue.scale / section.he.square_px(1000))
+        quality = {"tissue_mm2": tissue_mm2, "ink_mm2": mask.ink_mm2}
         quality["blurred"] = blurred_share(section.he, tissue)
-        quality["doubts"] = tissue.warnings() if quality["tissue_mm2"] >= 0.05 else ["no tissue was found"]
+        quality["doubts"] = mask.warnings if tissue_mm2 >= 0.05 else ["no tissue was found"]
     tissue.thumbnail(np.zeros((0, 2)), 0, sheets.PICTURE_PX).save(folder / PICTURE, quality=88)
     Image.fromarray(tissue.mask).save(folder / MASK)
     (folder / QUALITY).write_text(json.dumps(quality))
 
 
 def _quality(entry: Path, outlines: list[tuple[str, bytes]], size: tuple[int, int]) -> dict[str, object]:
-    own = json.loads((entry / QUALITY).read_bytes()) | {"on_tissue": np.nan}
+    quality = json.loads((entry / QUALITY).read_bytes()) | {"on_tissue": np.nan}
     if outlines:
         mask = np.array(Image.open(entry / MASK))
         points = points_in(shapely.from_wkb([outline for _, outline in outlines]))
-        own["on_tissue"] = covered(mask, points / size * mask.shape[::-1]).mean()
+        quality["on_tissue"] = covered(mask, points / size * mask.shape[::-1]).mean()
     doubts = {
-        f"{own['blurred']:.0%} is blurred": own["blurred"] >= 0.25,
-        "pen marks": own["ink_mm2"] > max(0.2, 0.02 * own["tissue_mm2"]),
-        "annotations lie off the tissue": own["on_tissue"] < 0.6,
+        f"{quality['blurred']:.0%} is blurred": quality["blurred"] >= 0.25,
+        "pen marks": quality["ink_mm2"] > max(0.2, 0.02 * quality["tissue_mm2"]),
+        "annotations lie off the tissue": quality["on_tissue"] < 0.6,
     }
-    return own | {"doubts": own["doubts"] + [doubt for doubt, holds in doubts.items() if holds]}
+    return quality | {"doubts": quality["doubts"] + [doubt for doubt, holds in doubts.items() if holds]}
 
 
 def _draw(cards: list[sheets.Card], classes: list[str], folder: Path) -> None:

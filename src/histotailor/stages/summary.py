@@ -46,15 +46,15 @@ def _metrics(scores: pd.DataFrame, comparison: pd.DataFrame, fit: dict[str, str]
     key = pd.DataFrame([fit | {"class": comparison["class"].iloc[0]}])
     means = scores.merge(key).groupby("split")[["f1", "auc", "balanced_accuracy"]].mean()
     split = results.headline_split(scores.split)
-    own = comparison.merge(key).set_index("split").loc[split]
-    values = {f"{split}_f1": means.f1[split], "low": own.low, "high": own.high}
+    row = comparison.merge(key).set_index("split").loc[split]
+    values = {f"{split}_f1": means.f1[split], "low": row.low, "high": row.high}
     values |= {f"{split}_{name}": means[name][split] for name in ("auc", "balanced_accuracy")}
     values |= {f"{other}_f1": means.f1[other] for other in means.index}
     kind = "synthetic_" if scores.synthetic.any() else ""
     numbers = {kind + name: round(float(value), 4) for name, value in values.items() if pd.notna(value)}
-    about = {"protocol": fit["protocol"], "budget": fit["budget"], "standing": own.standing}
+    about = {"protocol": fit["protocol"], "budget": fit["budget"], "standing": row.standing}
     if unequally_refitted(comparison):
-        about["unequal"] = "refitted" if own.refit else "not refitted"
-    if own.split_by != "patients":
-        about["split_by"] = own.split_by
+        about["unequal"] = "refitted" if row.refit else "not refitted"
+    if row.split_by != "patients":
+        about["split_by"] = row.split_by
     return about | numbers

@@ -12,15 +12,13 @@ from histotailor.evaluation.settings import (
     ENSEMBLE,
     Budget,
     EnsembleSettings,
-    FinetuneSettings,
-    KMeansSettings,
-    Protocol,
     SamplingSettings,
     SummarySettings,
 )
 from histotailor.models.settings import COLOUR, EncoderSettings
 from histotailor.phantom.settings import PhantomSettings
 from histotailor.problems import refusal
+from histotailor.protocols.settings import FinetuneSettings, KMeansSettings, ProtocolName
 from histotailor.settings import Settings
 from histotailor.slides.settings import PatchSettings, RegionSettings, TileSettings, ZoomSettings
 from histotailor.stain.settings import StainSettings
@@ -39,7 +37,7 @@ class Method(Settings):
     encoder: dict[str, Any] | None = None
     pretrain: dict[str, Any] = Field(default={})
     finetune: dict[str, Any] = Field(default={})
-    protocols: list[Protocol] | None = Field(default=None, min_length=1)
+    protocols: list[ProtocolName] | None = Field(default=None, min_length=1)
 
     @field_validator("task")
     @classmethod
@@ -67,7 +65,7 @@ class Params(Settings):
     zooms: ZoomSettings = ZoomSettings()
     """Concentric views, for `magnification` and `jigmag`."""
     patches: PatchSettings = PatchSettings()
-    """Random unlabelled tiles, for the autoencoders, the `cluster` protocol and encoders with variants."""
+    """Random unlabelled tiles, for the autoencoders, the `cluster` protocol and whitening."""
     label: LabelSettings = LabelSettings()
     """How annotations become tiles."""
     stain: StainSettings = StainSettings()
@@ -80,7 +78,7 @@ class Params(Settings):
     """How labels are fitted."""
     cluster: KMeansSettings = KMeansSettings()
     """The `cluster` protocol."""
-    protocols: list[Protocol] = Field(default=["finetune"], min_length=1)
+    protocols: list[ProtocolName] = Field(default=["finetune"], min_length=1)
     """`finetune` trains end to end. `linear` fits logistic regression on frozen features. `cluster` gives
     each k-means cluster of frozen features its labels' majority."""
     budgets: list[Budget] = Field(default=["100%"], min_length=1)
@@ -135,14 +133,22 @@ class Params(Settings):
         return self
 
     def has_own_network(self, method: str) -> bool:
-        own = self.methods[method].encoder or {}
-        return "name" in own or own.get("library", self.encoder.library) != self.encoder.library
+        overrides = self.methods[method].encoder or {}
+        return "name" in overrides or overrides.get("library", self.encoder.library) != self.encoder.library
 
     def encoder_of(self, method: str) -> EncoderSettings:
         """The study's arguments and weights would not fit another network, so that takes none of them."""
         values = {} if self.has_own_network(method) else self.encoder.model_dump()
-        own = self.methods[method].encoder or {}
-        return EncoderSettings.parse(values | own, PARAMS, "methods", method, "encoder")
+        overrides = self.methods[method].encoder or {}
+        return EncoderSettings.parse(values | overrides, PARAMS, "methods", method, "encoder")
+
+    def starting_encoder(self, method: str) -> EncoderSettings:
+        """A pretext task teaches the network the scale of the study's tiles, so it has no mpp of its own."""
+        encoder = self.encoder_of(method)
+        return encoder.model_copy(update={"mpp": None}) if self.methods[method].task else encoder
+
+    def pretraining_recipe(self, method: str) -> Recipe:
+        return Recipe.model_validate(self.pretrain.model_dump() | self.methods[method].pretrain)
 
 
 class WandbSettings(Settings):

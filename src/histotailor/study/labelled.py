@@ -11,7 +11,8 @@ from histotailor.tiles.tiles import Tiles
 from histotailor.tiles.view import View
 
 ABOUT = paths.LABELLED / "about.json"
-PATIENTS = paths.LABELLED / "patients.parquet"
+SOURCES = paths.LABELLED / "patients.parquet"  # each labelled file's patient, site, role and scale
+STAINS = paths.LABELLED / "stains"  # only if a method fine-tunes
 SPLITS = paths.LABELLED / "splits.parquet"
 
 
@@ -28,9 +29,9 @@ class Labelled(BaseModel):
 
     def tiles(self, view: View | None = None) -> Tiles:
         """With each tile's `patient`, `site`, `role` and `target`, the number of its class."""
-        tiles = Tiles.open(paths.shards(paths.LABELLED), paths.LABELLED / "stains")
+        tiles = Tiles.open(paths.shards(paths.LABELLED), STAINS if STAINS.exists() else None)
         index = tiles.in_views(view or View("he", self.size_px)).index.merge(
-            pd.read_parquet(PATIENTS), on="source"
+            pd.read_parquet(SOURCES), on="source"
         )
         return tiles.with_index(index.assign(target=pd.Index(self.classes).get_indexer(index.label)))
 

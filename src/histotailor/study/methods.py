@@ -1,15 +1,12 @@
 """A method's settings, once its own are laid over the study's."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
 
-from histotailor.evaluation.settings import FinetuneSettings, Protocol
-from histotailor.models.settings import COLOUR, LOCAL_DIR, EncoderSettings
-from histotailor.problems import Problems, refusal, some_of
-from histotailor.store import digest
+from histotailor.models.settings import COLOUR, EncoderSettings
+from histotailor.problems import Problems, some_of
+from histotailor.protocols.registry import PROTOCOLS
+from histotailor.protocols.settings import FinetuneSettings, ProtocolName
 from histotailor.study.config import Params
-from histotailor.study.study import Study
 from histotailor.training.settings import Recipe
 
 
@@ -19,34 +16,35 @@ class MethodSettings:
     has_task: bool
     pretrain: Recipe
     finetune: FinetuneSettings
-    protocols: list[Protocol]
+    protocols: list[ProtocolName]
 
-    def needs_patches(self, protocol: str) -> bool:
-        """For k-means, or for whitening."""
-        return protocol == "cluster" or (protocol == "linear" and self.encoder.variants > 1)
+    @property
+    def trains_encoder(self) -> bool:
+        """Whether one of its protocols needs the labelled tiles' pixels."""
+        return any(PROTOCOLS[name].trains_encoder for name in self.protocols)
+
+    @property
+    def has_frozen_protocol(self) -> bool:
+        return not all(PROTOCOLS[name].trains_encoder for name in self.protocols)
+
+    @property
+    def fits_on_unlabelled(self) -> bool:
+        """Whether one of its protocols needs the features of unlabelled patches."""
+        return any(PROTOCOLS[name].needs_unlabelled for name in self.protocols)
 
     def learns_unlabelled(self, protocol: str) -> bool:
-        return self.has_task or self.needs_patches(protocol)
-
-
-class MethodFacts(NamedTuple):
-    """What takes torch to find out."""
-
-    tiles: str  # the set that its task learns from; empty with no task
-    needs_ihc: bool
-    weights: int
+        return self.has_task or self.encoder.is_whitened or PROTOCOLS[protocol].needs_unlabelled
 
 
 def method_settings(params: Params, name: str) -> MethodSettings:
     if name == COLOUR:  # the baseline is the same in every study, but learns from as many labels as the rest
         finetune = FinetuneSettings(refit=params.finetune.refit)
         return MethodSettings(EncoderSettings(name=COLOUR), False, Recipe(), finetune, ["linear"])
-    method, encoder = params.methods[name], params.encoder_of(name)
+    method = params.methods[name]
     return MethodSettings(
-        # A pretext task teaches the network the scale of the study's tiles.
-        encoder.model_copy(update={"mpp": None}) if method.task else encoder,
+        params.starting_encoder(name),
         bool(method.task),
-        Recipe.model_validate(params.pretrain.model_dump() | method.pretrain),
+        params.pretraining_recipe(name),
         FinetuneSettings.model_validate(params.finetune.model_dump() | method.finetune),
         list(dict.fromkeys(method.protocols or params.protocols)),
     )
@@ -65,7 +63,7 @@ def note_unlike_controls(params: Params, problems: Problems) -> None:
     from_random = [
         name
         for name in methods_on_he(params)
-        if not (own := params.encoder_of(name)).pretrained and not own.weights_path
+        if not (encoder := params.encoder_of(name)).pretrained and not encoder.weights_path
     ]
     controls = [name for name in from_random if not params.methods[name].task]
     for name in from_random if controls else ():
@@ -76,26 +74,3 @@ def note_unlike_controls(params: Params, problems: Problems) -> None:
             problems.note(
                 f"methods.{name}", cause, "Remove the `encoder` of each, and they share the study's."
             )
-
-
-def located(study: Study, encoder: EncoderSettings) -> EncoderSettings:
-    """With the path of its weights on this machine."""
-    if not encoder.weights_path:
-        return encoder
-    path = str(study.resolve(encoder.weights_path).absolute())
-    return encoder.model_copy(
-        update={"checkpoint": path} if encoder.checkpoint else {"name": LOCAL_DIR + path}
-    )
-
-
-def checkpoint_contents(study: Study, encoder: EncoderSettings) -> list[str]:
-    """The hashes of the user's files that it starts from. They are read whole: one layer may differ."""
-    if not encoder.weights_path:
-        return []
-    path = study.resolve(encoder.weights_path)
-    try:
-        return list(map(digest, sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]))
-    except OSError as error:
-        raise refusal(
-            path, f"cannot be read ({error.strerror})", "Correct the encoder's checkpoint."
-        ) from None

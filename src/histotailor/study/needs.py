@@ -1,9 +1,8 @@
 """What the methods need cut, and whether the cohort can give it. This is settled before anything trains."""
 
-import json
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,44 +13,34 @@ from histotailor.models.settings import LARGEST_VIEW_PX
 from histotailor.problems import Problems
 from histotailor.slides import section
 from histotailor.slides.slide import ENLARGEMENT, Slide
-from histotailor.slides.tissue import Tissue
 from histotailor.study import paths
-from histotailor.study.methods import MethodFacts, method_settings
-from histotailor.study.sources import cohort_locations
+from histotailor.study.method_facts import MethodFacts
+from histotailor.study.methods import method_settings
+from histotailor.study.sources import cohort_locations, mask_store
 from histotailor.study.study import Study
 from histotailor.tiles.view import View
-
-NEEDS = "needs.json"
 
 
 class Needs(NamedTuple):
     """The views to cut of each set of unlabelled tiles, and of the labelled ones."""
 
     sets: dict[str, set[View]]
-    labelled: set[View]
-
-
-def method_facts(study: Study, code: dict[str, str]) -> dict[str, MethodFacts]:
-    """Checking the methods imports torch, so it is done once for each change to them."""
-
-    def build(folder: Path) -> None:
-        from histotailor.study.tasks import check
-
-        (folder / NEEDS).write_text(json.dumps(check(study)))
-
-    entry = study.store("tasks").resumable((study.params.methods, study.params.encoder, code), build)
-    return {name: MethodFacts(*values) for name, values in json.loads((entry / NEEDS).read_text()).items()}
+    labelled: set[View]  # the study's own, and those of the methods that fine-tune
+    needs_stains: bool  # of the labelled tiles
 
 
 def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems: Problems) -> Needs:
-    params, tasks = study.params, {name: own for name, own in facts.items() if own.tiles}
+    params, tasks = study.params, {name: fact for name, fact in facts.items() if fact.tiles}
     he, ihc = (View(stain, params.tile.size_px) for stain in ("he", "ihc"))
-    needs = Needs({name: set() for name in paths.SETS}, {he})
+    trains = any(method_settings(params, name).trains_encoder for name in params.methods)
+    needs, views = Needs({name: set() for name in paths.SETS}, {he}, trains), {he}
     for name in params.methods:
         method, where = method_settings(params, name), f"methods.{name}"
         view = method.encoder.view(cohort.size_um, params.tile.size_px)
-        needs.labelled.add(view)
-        if any(map(method.needs_patches, method.protocols)):
+        views.add(view)
+        if method.trains_encoder:
+            needs.labelled.add(view)
+        if method.encoder.is_whitened or method.fits_on_unlabelled:
             needs.sets["patches"] |= {he, view}
         if view.size_px > LARGEST_VIEW_PX:
             cause = f"would read each tile at {view.size_px} px, and the limit is {LARGEST_VIEW_PX}"
@@ -64,7 +53,7 @@ def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems
                 cause = f"takes IHC, and {next(iter(without), 'the cohort')} has none"
                 problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
         if name in tasks:
-            kind, needs_ihc, _ = tasks[name]
+            kind, needs_ihc = tasks[name].tiles, tasks[name].needs_ihc
             needs.sets[kind] |= {he, ihc} if needs_ihc else {he}
             if needs_ihc and (cohort.learning().ihc == "").all():
                 cause = "learns from IHC, and no slide outside the test set has any"
@@ -72,19 +61,19 @@ def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems
             if kind == "zooms":
                 _require_room(study, cohort.learning(), where, problems)
     if not params.cohort.allow_enlarging:
-        _refuse_enlarging(study, cohort.files[cohort.files.is_slide], needs.labelled, problems)
+        _refuse_enlarging(study, cohort.files[cohort.files.is_slide], views, problems)
     _require_right_frames(study, cohort, problems)
-    if any(view.stain == "ihc" for view in needs.labelled | needs.sets["patches"]):
+    if any(view.stain == "ihc" for view in views | needs.sets["patches"]):
         _require_registered(
             study, cohort.files[(cohort.files.ihc_source != "") & cohort.files.mpp.notna()], problems
         )
     return needs
 
 
-def with_views(rows: pd.DataFrame, views: set[View], size_px: int) -> pd.DataFrame:
+def with_views(rows: pd.DataFrame, views: set[View], size_px: int, keep_ihc: bool = False) -> pd.DataFrame:
     """The rows to cut, with their `views`. The study's own size comes first, and H&E before IHC."""
     ordered = sorted(views, key=lambda view: (view.size_px != size_px, view.size_px, view.stain))
-    if all(view.stain == "he" for view in views):
+    if not keep_ihc and all(view.stain == "he" for view in views):
         rows = rows.assign(**dict(zip(IHC, ("", np.nan), strict=True)))
     return rows.assign(views=" ".join(map(str, ordered))).iloc[: len(rows) if views else 0]
 
@@ -112,13 +101,15 @@ def _require_right_frames(study: Study, cohort: Cohort, problems: Problems) -> N
         if (file := where.locate(bounded.location[path], True)).exists():
             with problems.gathering():
                 store.resumable(
-                    drawn[["source", "mpp", "mask", "outline", "frame", "trust"]], partial(_fit, file, drawn)
+                    drawn[["source", "mpp", "mask", "outline", "frame", "trust"]],
+                    partial(_require_fit, study, file, drawn),
                 )
 
 
-def _fit(file: Path, drawn: pd.DataFrame, _: Path) -> None:
+def _require_fit(study: Study, file: Path, drawn: pd.DataFrame, _: Path) -> None:
     with Slide(file, drawn.mpp.iloc[0]) as slide:
-        require_fit(slide, Tissue.find(slide, drawn["mask"].iloc[0]), drawn)
+        mask = mask_store(study).mask(slide, drawn.source.iloc[0], drawn["mask"].iloc[0])
+        require_fit(slide, mask.tissue, drawn)
 
 
 def _require_room(study: Study, files: pd.DataFrame, where: str, problems: Problems) -> None:
@@ -139,14 +130,15 @@ def _require_registered(study: Study, pairs: pd.DataFrame, problems: Problems) -
         he, ihc = (where.locate(location, True) for location in (pair.location, pair.ihc))
         if not (he.exists() and ihc.exists()):
             continue  # not mounted, so it cannot be cut either
-        key = (pair.source, pair.mpp, pair.ihc_source, pair.ihc_mpp)
-        entry = store.resumable(key, partial(_measure, he, pair.mpp, ihc, pair.ihc_mpp))
+        key = (pair.source, pair.mpp, pair.mask, pair.ihc_source, pair.ihc_mpp)
+        entry = store.resumable(key, partial(_measure_alignment, study, pair, he, ihc))
         if (share := float((entry / "share").read_text())) < section.FEWEST_ALIGNED:
             cause = f"is not registered to {pair.path}: {share:.0%} of the places tried lie within"
             fix = "Register it to the H&E slide, or empty its cell in the ihc column."
             problems.block(pair.ihc, f"{cause} {section.LARGEST_SHIFT_UM} µm", fix)
 
 
-def _measure(he: Path, mpp: float, ihc: Path, ihc_mpp: float, folder: Path) -> None:
-    with section.opened(he, mpp, ihc, ihc_mpp) as slides:
-        (folder / "share").write_text(str(slides.aligned_share()))
+def _measure_alignment(study: Study, pair: Any, he: Path, ihc: Path, folder: Path) -> None:
+    with section.open_section(he, pair.mpp, ihc, pair.ihc_mpp) as slides:
+        tissue = mask_store(study).mask(slides.he, pair.source, pair.mask).tissue
+        (folder / "share").write_text(str(slides.aligned_share(tissue)))

@@ -31,7 +31,7 @@ def outputs(params: Params, folder: Path) -> list[Path]:
         for output in (
             *paths.OUTPUTS,
             *(parent / name for parent in (paths.TILES, paths.STAINS) for name in paths.SETS),
-            *(paths.PRETRAIN / name for name in params.methods),
+            *(parent / name for parent in (paths.PRETRAIN, paths.FEATURES) for name in params.methods),
             *(paths.FINETUNE / name for name in (*params.methods, COLOUR)),
         )
     ]
@@ -39,7 +39,7 @@ def outputs(params: Params, folder: Path) -> list[Path]:
 
 def endangered(params: Params, local: Local, folder: Path, root: Path) -> list[Problem]:
     """The user's files that a run in `folder` would delete. The paths in its settings start from `root`."""
-    own_outputs = outputs(params, folder)
+    stage_outputs = outputs(params, folder)
     named = {
         "cohort.slides": params.cohort.slides,
         "cohort.labels": params.cohort.labels,
@@ -47,28 +47,28 @@ def endangered(params: Params, local: Local, folder: Path, root: Path) -> list[P
         **{f"methods.{name}": params.encoder_of(name).weights_path for name in params.methods},
     }
     problems = inputs_within(
-        own_outputs, ((key, root / Path(path).expanduser()) for key, path in named.items() if path)
+        stage_outputs, ((key, root / Path(path).expanduser()) for key, path in named.items() if path)
     )
     # Before the first run nothing there is ours, whatever its name.
     traces = (folder / DVC_LOCK, folder / paths.CODES, root / Path(local.store).expanduser() / RECORDS)
-    for output, files in foreign_files(params, folder, own_outputs, any(map(Path.exists, traces))).items():
+    for output, files in foreign_files(params, folder, stage_outputs, any(map(Path.exists, traces))).items():
         cause = f"is an output, {EMPTIED}, and the pipeline did not write {some_of(files)}"
         problems.append(Problem(output, cause, "Move what is yours to another folder. Nothing was deleted."))
     return problems
 
 
 def foreign_files(
-    params: Params, folder: Path, own_outputs: Iterable[Path], has_run: bool = True
+    params: Params, folder: Path, stage_outputs: Iterable[Path], has_run: bool = True
 ) -> dict[Path, list[Path]]:
     """The outputs that hold files which no stage wrote, with those files."""
     is_written = _written_by_stages(params, folder) if has_run else lambda _: False
-    found = {output: [file for file in _entries(output) if not is_written(file)] for output in own_outputs}
+    found = {output: [file for file in _entries(output) if not is_written(file)] for output in stage_outputs}
     return {output: files for output, files in found.items() if files}
 
 
-def inputs_within(own_outputs: Iterable[Path], inputs: Iterable[tuple[str, Path]]) -> list[Problem]:
+def inputs_within(stage_outputs: Iterable[Path], inputs: Iterable[tuple[str, Path]]) -> list[Problem]:
     """Of inputs, each with what names it: those that lie in an output, once symbolic links are followed."""
-    prefixes = {os.path.realpath(output) + os.sep: output for output in own_outputs}
+    prefixes = {os.path.realpath(output) + os.sep: output for output in stage_outputs}
     every_prefix, problems = tuple(prefixes), []
     for where, path in inputs:
         if (real := os.path.realpath(path) + os.sep).startswith(every_prefix):
@@ -84,7 +84,7 @@ def _written_by_stages(params: Params, folder: Path) -> Callable[[Path], bool]:
     # The files of a removed method stay until the stages that follow it have run again.
     lock = (folder / DVC_LOCK).read_text(errors="replace") if (folder / DVC_LOCK).is_file() else ""
     methods = {*params.methods, COLOUR, *re.findall(r"finetune@([\w-]+)", lock)}
-    methods |= {own.name for own in folder.glob(f"{paths.FINETUNE}/*")}
+    methods |= {entry.name for entry in folder.glob(f"{paths.FINETUNE}/*")}
     folders = {output for output in outputs(params, folder) if not output.suffix}
 
     def is_written(file: Path) -> bool:

@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from ruamel.yaml import YAML, YAMLError
 
@@ -55,24 +58,45 @@ def preset(name: str, study: Path = Path()) -> dict[str, Any]:
     return values
 
 
-def _apply(values: dict[str, Any], override: str) -> None:
-    """KEY=VALUE sets a key, and ~KEY removes one."""
-    key, equals, text = override.partition("=")
-    *parents, last = key.removeprefix("~").split(".")
+def _apply(values: dict[str, Any], text: str) -> None:
+    """KEY=VALUE sets a key, and ~KEY removes one, in the grammar of Hydra and of `dvc exp run -S`."""
+    written_key, equals, written_value = text.partition("=")
+    override = _parsed(f"{written_key}{equals}0" if equals else text)
+    malformed = refusal(
+        text, "is neither KEY=VALUE nor ~KEY of a key in the preset", "Quote a value with spaces."
+    )
+    if not override:
+        raise malformed
+    *parents, last = override.key_or_group.split(".")
     for parent in parents:
         if not isinstance(values.get(parent), dict):
             values[parent] = {}
         values = values[parent]
-    if key.startswith("~") and last in values:
+    if not override.is_delete():
+        values[last] = _value(override.key_or_group, written_value)
+    elif last in values:
         del values[last]
-    elif key.startswith("~") or not equals:
-        raise refusal(
-            override, "is neither KEY=VALUE nor ~KEY of a key in the preset", "Quote a value with spaces."
-        )
-    elif key in (*PATHS, "cohort.patient_pattern") and text not in ("", "null"):
-        values[last] = text  # these are text, whatever YAML would make of them
     else:
-        try:
-            values[last] = YAML(typ="safe").load(text)
-        except YAMLError:
-            raise refusal(override, "has a value that is not valid YAML", "Write a list as [a,b].") from None
+        raise malformed
+
+
+def _value(key: str, text: str) -> object:
+    if text in ("", "null"):
+        return None
+    if key in (*PATHS, "cohort.patient_pattern"):  # these are text, whatever a parser would make of them
+        return text
+    if (override := _parsed(f"key={text}")) and not override.is_sweep_override():
+        return override.value()
+    try:  # Hydra's grammar has no place for accents or for JSON, and params.yaml has
+        return YAML(typ="safe").load(text)
+    except YAMLError:
+        raise refusal(
+            f"{key}={text}", "has a value that is not valid YAML", "Write a list as [a,b]."
+        ) from None
+
+
+def _parsed(text: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_overrides([text])[0]
+    except HydraException:
+        return None

@@ -13,7 +13,7 @@ from histotailor.models.card import Member, ModelCard, TrainingFiles
 from histotailor.models.settings import COLOUR
 from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.labelled import PATIENTS, SPLITS, Labelled
+from histotailor.study.labelled import SOURCES, SPLITS, Labelled
 from histotailor.study.methods import method_settings, methods_on_he
 from histotailor.study.study import Study
 
@@ -38,9 +38,9 @@ def save_models(
     best = ranked.sort_values(["mean", "plain", "f1"], ascending=[False, True, False], kind="stable").index[0]
     # One fold validates on few patients, and the best fold is the luckiest, so a card speaks for all of them.
     means = scores.groupby([*ENTRY, "budget", "class"], sort=False).f1.mean().round(4)
-    by_budget = {key: own.droplevel([0, 1, 2]).to_dict() for key, own in means.groupby(level=[0, 1, 2])}
+    by_budget = {key: f1.droplevel([0, 1, 2]).to_dict() for key, f1 in means.groupby(level=[0, 1, 2])}
     splits, pool = pd.read_parquet(SPLITS), pd.read_parquet(paths.POOL)
-    files = pd.concat([pd.read_parquet(PATIENTS)[list(pool)], pool])
+    files = pd.concat([pd.read_parquet(SOURCES)[list(pool)], pool])
 
     for fit in fits.itertuples():
         key = (fit.method, fit.protocol, fit.budget, fit.fold)

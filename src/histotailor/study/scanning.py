@@ -19,8 +19,10 @@ from histotailor.store import digest
 from histotailor.study import needs, ownership, paths, phantom, stage_fingerprints
 from histotailor.study.class_names import resolve_class_names
 from histotailor.study.config import PHANTOM
-from histotailor.study.methods import MethodFacts, checkpoint_contents, method_settings, note_unlike_controls
+from histotailor.study.method_facts import MethodFacts, stored_facts
+from histotailor.study.methods import note_unlike_controls
 from histotailor.study.sources import cohort_locations
+from histotailor.study.starting_weights import checkpoint_contents
 from histotailor.study.study import Study
 
 LISTED = "listed.json"
@@ -40,16 +42,16 @@ class Scan:
 
 def examine(study: Study, problems: Problems) -> Scan:
     """Reads the whole study, going on past each problem. Only a cohort that cannot be listed stops it."""
-    params, facts, own = study.params, {}, Problems()
+    params, facts, of_cohort = study.params, {}, Problems()
     code: dict[str, str] = {}
     with problems.gathering():
         stage_fingerprints.require_accepted(study)
     with problems.gathering():
         code |= stage_fingerprints.current(study)
         for method in params.methods:
-            weights = checkpoint_contents(study, method_settings(params, method).encoder)
+            weights = checkpoint_contents(study, params.encoder_of(method))
             code[f"pretrain-{method}"] = digest(code.pop(f"pretrain@{method}"), weights)
-        facts = needs.method_facts(study, code)
+        facts = stored_facts(study, code)
     problems.extend(ownership.endangered(params, study.local, Path(), study.root))
     outputs = ownership.outputs(params, Path())
     inventory = Inventory(skipped=[*outputs, study.root / "wandb"])
@@ -63,17 +65,22 @@ def examine(study: Study, problems: Problems) -> Scan:
         problems.extend(ownership.inputs_within(outputs, (("cohort", Path(file)) for file in inventory.used)))
     earlier, scans = _earlier_scans(found), rescans.scans_of(found)
     rescans.refuse_stale_marks(earlier, scans, params.cohort.accepted_rescans, problems)
-    own.extend([*problems.blocking(), *found.noted()])
+    of_cohort.extend([*problems.blocking(), *found.noted()])
     cohort = _pinned(
-        study, assemble(found, params.cohort, params.split, params.seed, params.tile.size_um, own), own
+        study,
+        assemble(found, params.cohort, params.split, params.seed, params.tile.size_um, of_cohort),
+        of_cohort,
     )
-    wanted = needs.gather(study, cohort, facts, own)
+    wanted = needs.gather(study, cohort, facts, of_cohort)
     if len(cohort.labels):
-        resolve_class_names(params, params.cohort.classes or sorted(set(cohort.labels.label)), own)
-    note_unlike_controls(params, own)
-    to_map = slides_to_map(cohort, own)
-    problems[:] = dict.fromkeys([*problems, *own])
-    notes = [note for note in dict.fromkeys(own) if not note.blocks]
+        resolve_class_names(params, params.cohort.classes or sorted(set(cohort.labels.label)), of_cohort)
+    for method in params.methods:
+        if params.encoder_of(method).is_whitened and (name := f"pretrain-{method}") in code:
+            code[name] = digest(code[name], study.code("whitening"), cohort.size_um)
+    note_unlike_controls(params, of_cohort)
+    to_map = slides_to_map(cohort, of_cohort)
+    problems[:] = dict.fromkeys([*problems, *of_cohort])
+    notes = [note for note in dict.fromkeys(of_cohort) if not note.blocks]
     return Scan(code, facts, found, rescans.joined(earlier, scans), cohort, wanted, to_map, notes)
 
 
@@ -86,6 +93,7 @@ def write(study: Study, found: Scan, folder: Path) -> None:
         (folder / paths.CODE.name / name).write_text(value)
     (folder / paths.CODES.name).write_text(json.dumps(stage_fingerprints.current(study)))
     (folder / paths.TUMOUR_CLASSES.name).write_text(json.dumps(study.params.cohort.tumour_classes))
+    (folder / paths.TILE_SIZE.name).write_text(json.dumps(cohort.size_um))
     found.survey.save(folder / paths.SURVEY.name)
     (folder / paths.SURVEY.name / LISTED).write_text(json.dumps(_listed(study)))
     tables = {
@@ -93,9 +101,9 @@ def write(study: Study, found: Scan, folder: Path) -> None:
         for name, views in found.needs.sets.items()
     }
     tables[paths.POOL], tables[paths.GROUPS] = cohort.pool(), cohort.groups
-    tables[paths.LABELS] = needs.with_views(cohort.labels, found.needs.labelled, size_px).assign(
-        size_um=cohort.size_um, split_by=cohort.split_by
-    )
+    tables[paths.LABELS] = needs.with_views(
+        cohort.labels, found.needs.labelled, size_px, keep_ihc=True
+    ).assign(size_um=cohort.size_um, split_by=cohort.split_by, needs_stains=found.needs.needs_stains)
     slides = cohort.files[cohort.files.is_slide].drop_duplicates("source")
     tables[paths.SLIDES] = slides[["source", "is_slide", "path", "mpp", "mask", "width", "height"]]
     tables[paths.TO_MAP], tables[paths.SCANS] = found.to_map, found.scans

@@ -35,8 +35,12 @@ def show() -> None:
     console.print(f"\n{title}\n", style="bold")
     console.print(table.to_string(index=False) + "\n")
     shown = (comparison.split == headline_split(scores.split)) & (comparison.budget == largest_budget(scores))
-    own = scores[(scores.split == headline_split(scores.split)) & (scores["class"] == headline)]
-    best = [deployed(ModelCard.load(paths.MODELS / "best"), own)] if (paths.MODELS / "best").exists() else []
+    headline_rows = scores[(scores.split == headline_split(scores.split)) & (scores["class"] == headline)]
+    best = (
+        [deployed(ModelCard.load(paths.MODELS / "best"), headline_rows)]
+        if (paths.MODELS / "best").exists()
+        else []
+    )
     console.print(" ".join([*verdict(comparison[shown]), *best]) + "\n")
     notes = scores.dropna(subset="note").drop_duplicates("class")
     report(

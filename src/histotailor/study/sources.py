@@ -1,26 +1,19 @@
-"""Turning the user's files into shards, on all cores."""
+"""The user's slides and tile images, as the stages open them."""
 
-import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from joblib import Parallel, delayed
 
 from histotailor.cohort.files import verified
 from histotailor.cohort.locations import CohortLocations
 from histotailor.slides.image import TileImage
-from histotailor.slides.section import Section, opened
-from histotailor.store import Store
+from histotailor.slides.masks import MaskStore
+from histotailor.slides.section import Section, open_section
 from histotailor.study import paths
 from histotailor.study.study import Study
-from histotailor.terminal import console, track
 from histotailor.tiles.view import View
-
-IMAGES_PER_SHARD = 2000
-SHARD = "shard.arrow"
 
 
 def cohort_locations(study: Study) -> CohortLocations:
@@ -32,60 +25,29 @@ def cohort_locations(study: Study) -> CohortLocations:
     )
 
 
-def files_of(study: Study) -> dict[str, Path]:
+def source_files(study: Study) -> dict[str, Path]:
     """Each source's file on this machine."""
     facts, where = pd.read_parquet(paths.SURVEY / "facts.parquet"), cohort_locations(study)
     folders = {is_slide: where.locate("", is_slide).absolute() for is_slide in (False, True)}
     return {file.source: folders[file.is_slide] / file.location for file in facts.itertuples()}
 
 
-def open_section(row: Any) -> AbstractContextManager[Section]:
-    """The slide of a row that `build_shards` has located."""
-    ihc = verified(row.ihc_file, True, row.ihc_source) if row.ihc_source else None
-    return opened(verified(row.file, True, row.source), row.mpp, ihc, row.ihc_mpp)
+def mask_store(study: Study) -> MaskStore:
+    scratch = study.scratch and study.scratch / "masks"
+    return MaskStore(study.store_folder("masks"), study.params.tile.size_um, scratch, paths.MASKS)
 
 
-def open_image(row: Any) -> TileImage:
-    return TileImage(verified(row.file, False, row.source))
+def open_slide(files: dict[str, Path], row: Any) -> AbstractContextManager[Section]:
+    """The slide of a row of one of `scan`'s tables, with its IHC slide if the row has one."""
+    ihc_source = getattr(row, "ihc_source", "")
+    ihc = verified(files[ihc_source], True, ihc_source) if ihc_source else None
+    he = verified(files[row.source], True, row.source)
+    return open_section(he, row.mpp, ihc, row.ihc_mpp if ihc else 0)
+
+
+def open_image(files: dict[str, Path], source: str) -> TileImage:
+    return TileImage(verified(files[source], False, source))
 
 
 def views_of(row: Any) -> list[View]:
     return [view for view in View.all_in(row.views) if view.stain == "he" or row.ihc_source]
-
-
-def build_shards(
-    study: Study,
-    store: Store,
-    rows: pd.DataFrame,
-    settings: object,
-    build: Callable[..., None],
-    noun: str = "shards",
-) -> dict[str, Path]:
-    """A store entry for each slide, and for each bucket of tile images, by its shard's name.
-
-    `build(folder, rows, threads)` gets a shard's rows, with each one's `file` and `ihc_file`.
-    """
-    digits = max(1, math.ceil(math.log(max(1, (~rows.is_slide).sum() / IMAGES_PER_SHARD), 16)))
-    names = rows.source.where(rows.is_slide, "images-" + rows.source.str[:digits])
-    groups = dict(list(rows.groupby(names))[study.part or slice(None)])
-    keys = {name: (group, settings) for name, group in groups.items()}
-    missing = [name for name in groups if not store.entry(keys[name]).exists()]
-
-    if missing:
-        files = files_of(study)
-        processes = min(study.workers, len(missing))
-
-        def job(name: str) -> object:
-            group = groups[name]
-            located = group.assign(
-                file=list(map(files.get, group.source)), ihc_file=list(map(files.get, group.ihc_source))
-            )
-            threads = study.workers // processes
-            return delayed(store.resumable)(keys[name], lambda folder: build(folder, located, threads))
-
-        done = Parallel(processes, return_as="generator_unordered", max_nbytes=None)(map(job, missing))
-        list(track(done, "Cutting tiles", len(missing)))
-    console.print(
-        f"Cut {len(missing)} of {len(groups)} {noun} ({len(groups) - len(missing)} were in the store)."
-    )
-    return {name: store.entry(key) for name, key in keys.items()}

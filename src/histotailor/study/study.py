@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from joblib import cpu_count
-
 from histotailor.fingerprint import fingerprint
 from histotailor.store import Store
 from histotailor.study.config import PARAMS, Local, Params, read_yaml
+from histotailor.study.paths import STAGES
 from histotailor.study.release import Release
 from histotailor.study.tracking import Tracker
+from histotailor.training.hardware import Hardware, usable_cores
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Study:
 
     @property
     def workers(self) -> int:
-        return self.local.workers or cpu_count()
+        return self.local.workers or usable_cores()
 
     @cached_property
     def tracker(self) -> Tracker:
@@ -52,13 +52,19 @@ class Study:
         return self.root / Path(path).expanduser()
 
     def code(self, stage: str, method: str | None = None) -> str:
-        """The fingerprint of a stage's code, with that of a method's task."""
+        """The fingerprint of a stage, or of a module of `study`, with that of a method's task."""
         task = self.params.methods[method].task if method else None
-        code = fingerprint(
-            f"histotailor.stages.{stage}", *([task["_target_"].rpartition(".")[0]] if task else [])
-        )
+        module = f"histotailor.{'stages' if stage in STAGES else 'study'}.{stage}"
+        code = fingerprint(module, *([task["_target_"].rpartition(".")[0]] if task else []))
         return self.release.kept.get(code, code) if self.release else code
 
+    @cached_property
+    def hardware(self) -> Hardware:
+        return Hardware(self.local.device, self.workers)
+
+    def store_folder(self, name: str) -> Path:
+        return self.resolve(self.local.store) / name
+
     def store(self, stage: str, method: str | None = None) -> Store:
-        folder, scratch = self.resolve(self.local.store) / stage, self.scratch and self.scratch / stage
+        folder, scratch = self.store_folder(stage), self.scratch and self.scratch / stage
         return Store(folder, self.code(stage, method), scratch)

@@ -1,4 +1,4 @@
-"""Weights & Biases: a run for each stage, offline unless the user says otherwise.
+"""Weights & Biases: a run for each stage that trains and for the report, offline by default.
 
 It is given parameters, numbers and DVC's hashes, and no path, host name, patient, site or image.
 No failure of it fails a stage.
@@ -141,5 +141,8 @@ def _locked(params: Params) -> dict[str, Any]:
         name: record
         for name, record in stages.items()
         if name not in ("scan", "report", "summary")
-        and (not name.startswith(("pretrain@", "finetune@")) or name.partition("@")[2] in params.methods)
+        and (
+            not name.startswith(("pretrain@", "embed@", "finetune@"))
+            or name.partition("@")[2] in params.methods
+        )
     }

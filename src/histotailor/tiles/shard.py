@@ -8,6 +8,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import simplejpeg
 import xxhash
 
@@ -16,6 +17,7 @@ from histotailor.tiles.view import View
 
 VERSION = 1
 VERSION_KEY = b"histotailor.shard"
+JPEG = b"\xff\xd8"  # how one starts
 ROWS_AT_ONCE = 512
 REGION_VIEW = -1  # the `cell` of a region's low-magnification view
 STAIN_COLUMNS = ["h_red", "e_red", "h_green", "e_green", "h_blue", "e_blue"]  # a [3, 2] matrix, row by row
@@ -45,7 +47,7 @@ def image_columns(image: np.ndarray, lossless: bool, stain: str = "he") -> Row:
 
 
 def decode(data: bytes) -> np.ndarray:
-    return simplejpeg.decode_jpeg(data) if data.startswith(b"\xff\xd8") else imagecodecs.png_decode(data)
+    return simplejpeg.decode_jpeg(data) if data.startswith(JPEG) else imagecodecs.png_decode(data)
 
 
 def write_tiles(path: Path, rows: Iterable[Row], schema: pa.Schema) -> None:
@@ -75,3 +77,12 @@ def read(path: Path) -> pa.Table:
         cause = f"has shard format {version}, and this release reads format {VERSION}"
         raise refusal(path, cause, "Upgrade histotailor.")
     return table
+
+
+def place_numbers(table: pa.Table) -> np.ndarray:
+    """The number of the region, zoom or patch that each row is of. Only this knows a shard's order."""
+    if not len(table):
+        return np.zeros(0, int)
+    cells = table["cell"].to_numpy() if "cell" in table.column_names else np.zeros(len(table))
+    has_first_view = pc.equal(table["view"], table["view"][0]).to_numpy()
+    return np.cumsum((cells == cells[0]) & has_first_view) - 1

@@ -1,6 +1,6 @@
 """A table of tiles whose images load on demand."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,8 @@ from histotailor.tiles.view import View
 
 # Linux allows a process 65,530 memory maps.
 OPEN_SHARDS = 4096
+# From a shard's table and the number of each row's place, to which rows are kept.
+RowSelector = Callable[[pa.Table, np.ndarray], np.ndarray]
 
 
 class Tiles:
@@ -26,18 +28,27 @@ class Tiles:
         self._open = lru_cache(OPEN_SHARDS)(shard.read)
 
     @classmethod
-    def open(cls, files: Sequence[Path], stains: Path | None = None) -> Self:
-        """Opens shards, with their stain vectors from the files of the same names in the folder `stains`."""
-        parts = []
+    def open(
+        cls, files: Sequence[Path], stains: Path | None = None, select: RowSelector | None = None
+    ) -> Self:
+        """Opens shards, with their stain vectors from the files of the same names in the folder `stains`.
+
+        Each image gets the id of its `place`, which the images of one region, zoom or patch share.
+        """
+        parts, places_before = [], 0
         for number, file in enumerate(files):
-            # Taking the rows copies them, so that the index keeps no shard mapped.
             table = shard.read(file).drop_columns("image")
+            places = shard.place_numbers(table)
             rows = np.arange(len(table), dtype=np.int32)
-            table = table.take(rows).append_column("shard", [rows * 0 + number]).append_column("row", [rows])
+            rows = rows[select(table, places)] if select else rows
+            # Taking the rows copies them, so that the index keeps no shard mapped.
+            table = table.take(rows).append_column("place", [places[rows] + places_before])
+            table = table.append_column("shard", [rows * 0 + number]).append_column("row", [rows])
             if stains:
                 vectors = shard.read(stains / file.name).take(rows)
                 table = pa.table(table.columns + vectors.columns, table.column_names + vectors.column_names)
             parts.append(table)
+            places_before += len(places)
         return cls(files, pa.concat_tables(parts).combine_chunks().to_pandas())
 
     def __len__(self) -> int:
@@ -52,11 +63,18 @@ class Tiles:
 
     def load(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """uint8 [N, 3, H, W], with channels last in memory."""
-        images = [
-            shard.decode(self._open(self.files[number]).column("image")[row].as_py())
-            for number, row in self._addresses[rows].tolist()
-        ]
-        return np.stack(images).transpose(0, 3, 1, 2)
+        return np.stack([self.image(row) for row in rows]).transpose(0, 3, 1, 2)
+
+    def image(self, row: int) -> np.ndarray:
+        """uint8 [H, W, 3]."""
+        return shard.decode(self._encoded(row))
+
+    def is_lossless(self, row: int) -> bool:
+        return not self._encoded(row).startswith(shard.JPEG)
+
+    def _encoded(self, row: int) -> bytes:
+        number, row_in_shard = self._addresses[row].tolist()
+        return self._open(self.files[number]).column("image")[row_in_shard].as_py()
 
     def stains(self) -> np.ndarray:
         """Every tile's stain vectors, float32 [N, 3, 2]."""
@@ -64,4 +82,4 @@ class Tiles:
 
     def contents(self) -> pd.DataFrame:
         """All that a result can depend on, for a key: the images' digests, without where they are kept."""
-        return self.index.drop(columns=["shard", "row"])
+        return self.index.drop(columns=["place", "shard", "row"])

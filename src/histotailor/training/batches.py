@@ -1,10 +1,7 @@
 """From a plan to batches on the device."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from itertools import count
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,10 +9,8 @@ from torch import Tensor
 
 from histotailor.tiles.tiles import Tiles
 from histotailor.training.device import Device
+from histotailor.training.prefetch import prefetched
 from histotailor.training.task import Batch, Plan
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 def batches(tiles: Tiles, plan: Plan, size: int, device: Device) -> Iterator[Batch]:
@@ -26,7 +21,9 @@ def batches(tiles: Tiles, plan: Plan, size: int, device: Device) -> Iterator[Bat
 
 
 @torch.no_grad()
-def infer(function: Callable[[Tensor], Tensor], tiles: Tiles, device: Device, size: int = 64) -> np.ndarray:
+def map_tiles(
+    function: Callable[[Tensor], Tensor], tiles: Tiles, device: Device, size: int = 64
+) -> np.ndarray:
     """A function of uint8 [N, 3, H, W], applied to every tile, `size` at a time or fewer above 224 px."""
     size = max(1, min(size, size * 224**2 // tiles.load([0]).shape[-1] ** 2))
     with device.autocast():
@@ -44,17 +41,5 @@ def _images(tiles: Tiles, rows: np.ndarray, size: int, device: Device) -> Iterat
     threads = device.workers if device.is_gpu else 1  # on a CPU, the network needs the cores
     return map(
         device.send,
-        ahead(decode, (rows[start : start + size] for start in range(0, len(rows), size)), threads),
+        prefetched(decode, (rows[start : start + size] for start in range(0, len(rows), size)), threads),
     )
-
-
-def ahead(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
-    """`map`, with threads that stay a few items ahead."""
-    with ThreadPoolExecutor(threads) as pool:
-        waiting: deque[Future[U]] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from histotailor.problems import refusal
+from histotailor.training import hardware
 from histotailor.training.ranks import Ranks
 
 M = TypeVar("M", bound=nn.Module)
@@ -30,14 +31,8 @@ class Device:
         device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
         torch.set_num_threads(workers)
         if device.type != "cuda":
-            # Without these instructions bfloat16 is emulated, and slower than float32.
-            native = torch.cpu._is_avx512_bf16_supported()
-            return cls(
-                device,
-                torch.bfloat16 if native and name == "cpu" else torch.float32,
-                workers,
-                Ranks.join(False),
-            )
+            precision = torch.bfloat16 if name == "cpu" and hardware.cpu_has_bfloat16() else torch.float32
+            return cls(device, precision, workers, Ranks.join(False))
         if device.index >= torch.cuda.device_count():
             fix = "Check the NVIDIA driver and that torch is a CUDA build, or ask for no GPU."
             raise refusal(f"device '{name}'", "was asked for, and torch finds no GPU that it can use", fix)

@@ -71,7 +71,9 @@ def fit(
         own = plan.take(slice(progress.step * recipe.batch + ranks.rank, None, ranks.world_size))
         remaining = batches(train, own, recipe.batch // ranks.world_size, device)
         with saved.delaying_stops():
-            for batch in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step):
+            for batch in track(
+                remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step, "steps"
+            ):
                 done = (epoch * steps + progress.step + 0.5) / (recipe.epochs * steps)
                 if recipe.schedule == "one_cycle":
                     optimizer.param_groups[0]["lr"] = recipe.rate * _one_cycle(done)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from histotailor.cohort.files import fingerprint
+from histotailor.cohort.files import file_fingerprint
 from histotailor.commands.output.folder import OutputFolder
 from histotailor.commands.output.records import UNFINISHED, Record, Records
 from histotailor.commands.output.slide_list import listed
@@ -14,7 +14,7 @@ from histotailor.slides.slide import Slide, pixel_size
 from histotailor.store import digest
 from histotailor.terminal import console
 
-# Given a slide, its own tissue mask and a name, it writes the outputs and returns the fields to record.
+# Given a slide, the user's tissue mask and a name, it writes the outputs and returns the fields to record.
 Job = Callable[[Slide, bytes, str], dict[str, Any]]
 
 
@@ -33,7 +33,7 @@ def run(
     for number, slide in enumerate(slides):
         try:
             if not slide.is_excluded and (not slide.fault or slide.path.exists()):
-                sources[number] = fingerprint(slide.path, is_slide=True)
+                sources[number] = file_fingerprint(slide.path, is_slide=True)
         except InputError as error:
             problems.extend(error.problems)
             faults[number] = error.problems[0].cause
@@ -65,10 +65,10 @@ def run(
     return {name: record for name, record in sorted(records.items()) if record.counts or name in given}
 
 
-def _opened(path: Path, own_mpp: float | None, default_mpp: float | None) -> Slide:
+def _opened(path: Path, row_mpp: float | None, default_mpp: float | None) -> Slide:
     require_whole(path)
     with Slide(path, 1) as unscaled:
-        return Slide(path, pixel_size(path, unscaled.stated_mpp, own_mpp, default_mpp))
+        return Slide(path, pixel_size(path, unscaled.stated_mpp, row_mpp, default_mpp))
 
 
 def _forget_replaced(records: Records, given: set[str]) -> None:
@@ -76,5 +76,9 @@ def _forget_replaced(records: Records, given: set[str]) -> None:
     patients = {records[name].patient for name in given if name}
     for name, record in list(records.items()):
         is_needed = name not in given and record.made and record.patient in patients
-        if is_needed and (file := Path(record.slide)).is_file() and fingerprint(file, True) != record.source:
+        if (
+            is_needed
+            and (file := Path(record.slide)).is_file()
+            and file_fingerprint(file, True) != record.source
+        ):
             records.update_one(name, made="", error="has changed since it was mapped")

@@ -1,0 +1,44 @@
+"""Learns an encoder's whitening from a sample of the pool's patches."""
+
+from pathlib import Path
+
+import numpy as np
+
+from histotailor.features.embedding import embed
+from histotailor.features.frozen import FrozenEncoder
+from histotailor.features.store import FeatureStore
+from histotailor.features.whitening import Whitening
+from histotailor.models.card import WEIGHTS, WHITENING, EncoderCard
+from histotailor.problems import refusal
+from histotailor.store import link
+from histotailor.study import paths
+from histotailor.study.pool import patch_places, pool_patches
+from histotailor.study.study import Study
+from histotailor.terminal import console
+from histotailor.tiles.tiles import Tiles
+
+MOST_PATCHES = 1024
+VARIANTS = 4
+
+
+def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: float | None) -> Tiles:
+    """Puts the whitening in the encoder's folder, and returns the patches that it was learnt from."""
+    settings = EncoderCard.load(encoder_folder).encoder
+    view = settings.view(size_um, study.params.tile.size_px)
+    if not (patches := pool_patches(view, MOST_PATCHES)):
+        cause = "no patient outside the test set has patches to learn its whitening from"
+        raise refusal(f"methods.{method}", cause, f"See {paths.TILES}/patches/thumbnails.")
+    patches = patches.with_index(patches.index.sort_values("digest"))
+    encoder = FrozenEncoder(settings, encoder_folder / WEIGHTS, view, study.hardware)
+    passes = [encoder.extractor(variant) for variant in range(VARIANTS)]
+    store, places = FeatureStore(study.store_folder("features")), patch_places(patches)
+
+    def build(folder: Path) -> None:
+        embed(passes, [places], store, study.hardware, f"Whitening {method}")
+        variants = [store.table(extractor.key, places).read(places.ids) for extractor in passes]
+        Whitening.learn(np.stack(variants, 1)).save(folder / WHITENING)
+
+    key = ([store.folder_of(extractor.key).name for extractor in passes], patches.index[["digest"]])
+    link(study.store("whitening").resumable(key, build), encoder_folder)
+    console.print(f"The whitening of {method} is from {len(patches):,} unlabelled patches.")
+    return patches
