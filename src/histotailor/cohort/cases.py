@@ -1,4 +1,4 @@
-"""Tells a file's case from its path, for files whose patient no table gives.
+"""Infers a file's case from its path, for files whose patient no table gives.
 
 A case comes from the file's own path, without class names, so neither a new file nor a new label changes it.
 Where a name can be read two ways, the coarser reading is taken: joining two cases cannot leak.
@@ -38,7 +38,7 @@ NAMED_PATIENT = re.compile(rf"{_START}({_PATIENT})({_GAP}*(id|no))?{_GAP}*[a-z]{
 
 class Case(NamedTuple):
     name: str = ""  # empty if none can be told
-    is_evident: bool = False  # if not, it is the whole of a name, and may be only a serial number
+    is_evident: bool = False  # if False, `name` is the file's whole name, which may be only a serial number
     is_certain: bool = False  # an accession number, or a number after a word such as "patient"
     is_serial: bool = False  # a bare number, or one after a word such as "image"
 
@@ -46,45 +46,48 @@ class Case(NamedTuple):
 def cases_of(
     locations: Sequence[str], classes: Collection[str], other_folders: Collection[str]
 ) -> list[Case]:
-    """`other_folders` are names, such as sites' and readers', that a folder may have without being a case."""
+    """The case of each location.
+
+    `other_folders` are folder names that are not cases, such as the names of sites and readers.
+    """
     class_keys, other_keys = set(map(plain, classes)), set(map(plain, other_folders))
     words = sorted((re.findall(r"[^\W_]+", name) for name in classes if not name.isdigit()), key=len)
-    spelt = "|".join(f"{_GAP}*".join(map(re.escape, own)) for own in reversed(words) if own)
-    class_name = re.compile(rf"{_START}({spelt or '(?!)'}){_END}{_GAP}*", re.I)
+    alternatives = "|".join(f"{_GAP}*".join(map(re.escape, name)) for name in reversed(words) if name)
+    class_name = re.compile(rf"{_START}({alternatives or '(?!)'}){_END}{_GAP}*", re.I)
 
     paths = list(map(PurePosixPath, locations))
     folders = [
         [name for name in path.parent.parts if plain(name) not in class_keys and not split_named(name)]
         for path in paths
     ]
-    shared = len(os.path.commonprefix(folders))  # noqa: RUF071 (lists of names, not text)
+    common = len(os.path.commonprefix(folders))  # noqa: RUF071 (lists of names, not text)
     cases = [
-        _case(
-            [class_name.sub("", name) for name in own[shared:] if plain(name) not in other_keys],
+        _case_of_path(
+            [class_name.sub("", name) for name in names[common:] if plain(name) not in other_keys],
             class_name.sub("", path.stem.removesuffix(".ome")),
             is_in_class_folder=not class_keys.isdisjoint(map(plain, path.parent.parts)),
         )
-        for path, own in zip(paths, folders, strict=True)
+        for path, names in zip(paths, folders, strict=True)
     ]
     # In lung_tile_1 and lung_tile_2, a word that all files have is the study's name.
-    wordy = {plain(case.name) for case in cases if case.name and not re.search(r"\d", case.name)}
-    return [Case() if len(wordy) == 1 and plain(case.name) in wordy else case for case in cases]
+    digitless = {plain(case.name) for case in cases if case.name and not re.search(r"\d", case.name)}
+    return [Case() if len(digitless) == 1 and plain(case.name) in digitless else case for case in cases]
 
 
-def _case(folders: list[str], stem: str, is_in_class_folder: bool) -> Case:
+def _case_of_path(folders: list[str], stem: str, is_in_class_folder: bool) -> Case:
     folders = [name for name in folders if not _is_collection(name)]
-    of_folders, of_name = list(map(_in_name, folders)), _in_name(stem)
-    certain = [case for case in (*of_folders, of_name) if case.is_certain]
+    folder_cases, name_case = list(map(_case_in_name, folders)), _case_in_name(stem)
+    certain = [case for case in (*folder_cases, name_case) if case.is_certain]
     if certain:
         return certain[0]
-    for folder, case in zip(folders, of_folders, strict=True):
+    for folder, case in zip(folders, folder_cases, strict=True):
         if re.search(r"\d", folder):
             return Case(case.name or folder, True)
     # A folder such as Smith may be a site or a diagnosis, so it counts only if the name has nothing better.
     is_a_part = re.fullmatch(rf"(({_PART}|h&e){_GAP}*[a-z]?\d*|[a-h]\d\d?)([\W_].*)?", stem, re.I)
-    if folders and (is_a_part or (is_in_class_folder and (of_name.is_serial or not of_name.is_evident))):
+    if folders and (is_a_part or (is_in_class_folder and (name_case.is_serial or not name_case.is_evident))):
         return Case(folders[0] if is_in_class_folder else folders[-1], True)
-    return of_name
+    return name_case
 
 
 def _is_collection(folder: str) -> bool:
@@ -92,14 +95,14 @@ def _is_collection(folder: str) -> bool:
     return bool(re.fullmatch(rf"|{month}|({_COLLECTION})(e?s)?({_GAP}+[a-z]|{_GAP}*v?\d+)?", name, re.I))
 
 
-def _in_name(name: str) -> Case:
+def _case_in_name(name: str) -> Case:
     """The start of a name up to its first number, which is where labs put the case."""
     name = NOISE.sub("", name).strip(" _.-")
     if not (token := TOKEN_WITH_DIGIT.search(name)):
         return Case()
-    before = re.findall(r"[^\W_]+", name[: token.start()])
-    attached = re.split(r"\d", token[0])[0]
-    word = (attached or (before[-1] if before else "")).lower()
+    words_before = re.findall(r"[^\W_]+", name[: token.start()])
+    prefix = re.split(r"\d", token[0])[0]
+    word = (prefix or (words_before[-1] if words_before else "")).lower()
     is_patient, is_part = re.fullmatch(f"{_PATIENT}|p|id", word), re.fullmatch(_PART, word)
     is_serial = not word or bool(re.fullmatch(_SERIAL, word))
 
@@ -109,10 +112,10 @@ def _in_name(name: str) -> Case:
         return Case(name[: accession.end()], True, True)
     if is_patient and (number := re.match(r"\D*\d+(?=[a-z]?$)|.*", token[0], re.I)):
         return Case(name[: token.start() + number.end()], True, True)
-    if named := NAMED_PATIENT.search(name):
-        return Case(named[0], True, True)
+    if patient_match := NAMED_PATIENT.search(name):
+        return Case(patient_match[0], True, True)
     if is_part:
-        words = [own for own in before if not re.fullmatch(_COLLECTION, own.lower())]
+        words = [earlier for earlier in words_before if not re.fullmatch(_COLLECTION, earlier.lower())]
         return Case(" ".join(words), bool(words))
 
     has_block_letter = re.fullmatch(r"[a-z]{0,4}\d{1,6}[a-h]", token[0], re.I)  # as in 12a and 12b
@@ -123,4 +126,4 @@ def _in_name(name: str) -> Case:
 
 def is_id(folder: str) -> bool:
     """Whether a folder's name is surely that of a patient or a case."""
-    return _in_name(folder).is_certain
+    return _case_in_name(folder).is_certain

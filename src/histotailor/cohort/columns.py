@@ -36,19 +36,19 @@ LOOKALIKES = {
     "split": "(is|in|for)(test|train|holdout|heldout).*|(test|train)(ing|set)?|holdout|heldout",
 }
 SPLIT_TITLES = r"(data|sub)?set|partition|phase|usage|.*split.*|train\w*test\w*|test\w*train\w*"
-# These are the patient's stand-in only if rows share their values.
+# A column with one of these headings may identify the patient, but only if some of its values repeat.
 SHARED_IDS = f"id|(study|sample|specimen|slide|wsi|block){_NUMBER}"
 
 
-def _bare(title: str) -> str:
+def _bare_title(title: str) -> str:
     return re.sub(r"\W", "", plain(title))
 
 
 def fit_of_header(cells: Sequence[str], required: Sequence[str]) -> int:
-    """How like a header a row is: 0 with no path, and most if the required columns have their own names."""
-    titles = list(map(_bare, cells))
+    """Scores a row as the header: 0 with no path column, and more for exact names than for synonyms."""
+    titles = list(map(_bare_title, cells))
     fits = {
-        name: 2 if name in titles else any(re.fullmatch("|".join(SYNONYMS[name]), own) for own in titles)
+        name: 2 if name in titles else any(re.fullmatch("|".join(SYNONYMS[name]), title) for title in titles)
         for name in required
     }
     return sum(fits.values()) if fits["path"] else 0
@@ -58,36 +58,40 @@ def meanings(
     path: Path, titles: list[str], values: list[list[str]], wanted: Sequence[str], problems: Problems
 ) -> dict[str, int]:
     """The position of each wanted column that the table has. `values` has each column's cells."""
-    bare, found = list(map(_bare, titles)), {}
+    bare, positions = list(map(_bare_title, titles)), {}
     for name in wanted:
         if bare.count(name) > 1:
             problems.block(path, f"has two columns named '{name}'", "Remove or rename one.")
         if name in bare:
-            found[name] = bare.index(name)
+            positions[name] = bare.index(name)
 
-    def free() -> list[int]:
-        return [number for number in range(len(titles)) if number not in found.values()]
+    def unclaimed() -> list[int]:
+        return [number for number in range(len(titles)) if number not in positions.values()]
 
-    for name in (name for name in wanted if name not in found):
-        tiers = [[n for n in free() if re.fullmatch(own, bare[n])] for own in SYNONYMS.get(name, ())]
+    for name in (name for name in wanted if name not in positions):
+        tiers = [
+            [n for n in unclaimed() if re.fullmatch(pattern, bare[n])] for pattern in SYNONYMS.get(name, ())
+        ]
         if name == "split":
-            tiers = [[n for n in free() if _holds_splits(bare[n], values[n])]]
+            tiers = [[n for n in unclaimed() if _holds_splits(bare[n], values[n])]]
         if name == "include":
-            tiers.append([n for n in free() if bare[n] in ("use", "usable") and _holds_answers(values[n])])
+            tiers.append(
+                [n for n in unclaimed() if bare[n] in ("use", "usable") and _holds_yes_or_no(values[n])]
+            )
         if candidates := next(filter(None, tiers), None):
-            found[name], quoted = candidates[0], " and ".join(f"'{titles[n]}'" for n in candidates)
+            positions[name], quoted = candidates[0], " and ".join(f"'{titles[n]}'" for n in candidates)
             if len(candidates) > 1:
                 problems.block(path, f"has the columns {quoted}", f"Rename the right one '{name}'.")
             else:
                 problems.note(path, f"its column {quoted} is read as '{name}'")
 
-    for name in (name for name in wanted if name not in found):
-        for number in (n for n in free() if _may_be(name, bare[n], values[n])):
+    for name in (name for name in wanted if name not in positions):
+        for number in (n for n in unclaimed() if _is_lookalike(name, bare[n], values[n])):
             fix = f"Rename it '{name}' if that is what it holds, or else add that column."
             fix += " Its values are train and test." * (name == "split")
             problems.block(path, f"has a column '{titles[number]}' but none named '{name}'", fix)
             break
-    return found
+    return positions
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -95,20 +99,23 @@ def _filled(cells: list[str]) -> list[str]:
 
 
 def _holds_splits(title: str, cells: list[str]) -> bool:
-    """Not all of its values need be splits, so that a misspelt one is named and does not hide the column."""
+    """Whether a column holds splits.
+
+    Some values may be something else, so that a misspelt split is reported and does not hide the column.
+    """
     named = [split for cell in cells if (split := split_named(cell))]
     if re.fullmatch(SPLIT_TITLES, title):
         return bool(named) or "train" in title
-    # A group of "control" and "test" is an experiment's.
+    # A column of "control" and "test" holds an experiment's groups, not splits.
     return 2 * len(named) > len(filled := _filled(cells)) and ("train" in named or len(named) == len(filled))
 
 
-def _holds_answers(cells: list[str]) -> bool:
+def _holds_yes_or_no(cells: list[str]) -> bool:
     return bool(filled := _filled(cells)) and all(cell.lower() in (*YES, *NO) for cell in filled)
 
 
-def _may_be(name: str, title: str, cells: list[str]) -> bool:
+def _is_lookalike(name: str, title: str, cells: list[str]) -> bool:
     if name == "patient" and re.fullmatch(SHARED_IDS, title):
         return len(set(filled := _filled(cells))) < len(filled)
     is_alike = bool(re.fullmatch(LOOKALIKES.get(name, "(?!)"), title))
-    return is_alike and (name in ("patient", "exclude") or _holds_answers(cells))
+    return is_alike and (name in ("patient", "exclude") or _holds_yes_or_no(cells))

@@ -17,9 +17,12 @@ TRUST = "If they are right, say so with a frame column in the slide table."
 
 
 def placed(outline: shapely.Geometry, frame: str, slide: Any, where: str) -> shapely.Geometry:
-    """`slide` is a row of facts. A mask covers the whole slide, or else its bounds."""
+    """Moves an outline from `frame` into level-0 pixels, and refuses one that lies outside the slide.
+
+    `slide` is a row of facts. A mask is taken to cover the whole slide, or else the slide's bounds.
+    """
     origin, size = np.array([slide.origin_x, slide.origin_y]), np.array([slide.width, slide.height])
-    scale, shift = np.ones(2), _start(frame, origin)
+    scale, shift = np.ones(2), _frame_origin(frame, origin)
     if frame not in FRAMES:
         scale, shift = mask_scale(np.array(frame.split("x"), int), slide, where)
     outline = shapely.transform(outline, lambda points: points * scale + shift)
@@ -47,12 +50,13 @@ def placed_mask(slide: Any, default_frame: str | None) -> bytes:
     return slide.mask
 
 
-def _start(frame: str, origin: np.ndarray) -> np.ndarray:
+def _frame_origin(frame: str, origin: np.ndarray) -> np.ndarray:
     """The level-0 point that a frame counts from."""
     return origin - origin % HALO_STEP_PX if frame == HALO else origin * (frame == BOUNDS)
 
 
 def mask_scale(size: np.ndarray, slide: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and the shift that take the pixels of a mask of this size to level-0 pixels."""
     origin = np.array([slide.origin_x, slide.origin_y])
     boxes = [
         (np.array([slide.width, slide.height]), origin * 0),
@@ -69,31 +73,31 @@ def points_in(outlines: np.ndarray) -> np.ndarray:
     """Points [N, 2] spread over each of the largest outlines."""
     parts = shapely.get_parts(outlines)
     parts = parts[np.argsort(-shapely.area(parts), kind="stable")[:200]]
-    found = [shapely.get_coordinates(shapely.point_on_surface(parts))]
+    samples = [shapely.get_coordinates(shapely.point_on_surface(parts))]
     for part in parts[shapely.area(parts) > 0]:
         points = np.random.default_rng(0).uniform(part.bounds[:2], part.bounds[2:], (SAMPLES * 10, 2))
-        found.append(points[shapely.contains_xy(part, points)][: SAMPLES * 5])
-    return np.concatenate(found)
+        samples.append(points[shapely.contains_xy(part, points)][: SAMPLES * 5])
+    return np.concatenate(samples)
 
 
 def misfit(
     tissue: Tissue, outlines: np.ndarray, origin: np.ndarray, frame: str, is_declared: bool
 ) -> tuple[str, str] | None:
     """The cause and the fix, if placed outlines would lie better on the tissue in another way."""
-    points, start = points_in(outlines), _start(frame, origin)
-    own = tissue.covers(points).mean()
+    points, start = points_in(outlines), _frame_origin(frame, origin)
+    share = tissue.covers(points).mean()
     if origin.any() and frame in FRAMES:
         other = tissue.covers(points + (origin if frame == SLIDE else -start)).mean()
         fix = "Set cohort.frame to bounds for QuPath's usual export, or to slide after --no-crop."
-        if other > own + 0.1:
-            cause = f"{own:.0%} of its annotations lie on tissue, and {other:.0%} would in the other frame"
+        if other > share + 0.1:
+            cause = f"{share:.0%} of its annotations lie on tissue, and {other:.0%} would in the other frame"
             return cause, f"{fix} {TRUST}"
-        if not is_declared and other > own - 0.05:
+        if not is_declared and other > share - 0.05:
             return "has bounds, and the tissue does not show which corner its annotations count from", fix
-    for scale in SCALES if own < 0.5 else ():
+    for scale in SCALES if share < 0.5 else ():
         if (other := tissue.covers((points - start) * scale + start).mean()) > 0.9:
             cause = (
-                f"{own:.0%} of its annotations lie on tissue, and {other:.0%} would at {scale:g}× the scale"
+                f"{share:.0%} of its annotations lie on tissue, and {other:.0%} would at {scale:g}× the scale"
             )
             return cause, f"Export them at full resolution. {TRUST}"
     return None

@@ -36,18 +36,18 @@ KINDS = {
 
 
 class Inventory:
-    """`skipped` are the outputs, which may lie within a folder of inputs."""
+    """Lists folders and tracks which files were used. `skipped` are outputs that may lie among inputs."""
 
     def __init__(self, skipped: Iterable[Path] = ()) -> None:
         self._skipped = {Path(os.path.realpath(path)) for path in skipped}
-        self._found: dict[Path, list[str]] = {}
+        self._files_by_folder: dict[Path, list[str]] = {}
         self.used: set[str] = set()  # absolute paths
 
     def find(self, folder: Path, suffixes: tuple[str, ...]) -> list[str]:
         """Relative paths at any depth, without hidden files such as the ._ twins that macOS leaves."""
-        if folder not in self._found:
-            self._found[folder] = sorted(self._walk(folder))
-        return [path for path in self._found[folder] if path.lower().endswith(suffixes)]
+        if folder not in self._files_by_folder:
+            self._files_by_folder[folder] = sorted(self._walk(folder))
+        return [path for path in self._files_by_folder[folder] if path.lower().endswith(suffixes)]
 
     def use(self, folder: Path, locations: Iterable[str | Path]) -> None:
         base = folder.resolve()
@@ -64,32 +64,32 @@ class Inventory:
 
     def completed(self, folder: Path, names: list[str], suffixes: tuple[str, ...]) -> list[list[str]]:
         """The files that each name in a table may mean, since its suffix or its folder may be left off."""
-        is_whole = [name.lower().endswith(suffixes) for name in names]
-        # Where some files are just as the table says, another that is not there is missing, not elsewhere.
+        has_suffixes = [name.lower().endswith(suffixes) for name in names]
+        # If some files are exactly where the table says, one that is not there is missing: do not search.
         has_folders = any(
-            whole and (folder / name).exists() for name, whole in zip(names, is_whole, strict=True)
+            has_suffix and (folder / name).exists()
+            for name, has_suffix in zip(names, has_suffixes, strict=True)
         )
         by_name = cache(lambda parent: self._by_name(folder / parent, suffixes))
 
         def candidates(name: str) -> list[str]:
-            parent, _, last = name.rpartition("/")
-            paths = by_name(parent).get(caseless(last), [])
-            return [
-                str(PurePosixPath(parent, path)) for path in [own for own in paths if "/" not in own] or paths
-            ]
+            parent, _, file_name = name.rpartition("/")
+            paths = by_name(parent).get(caseless(file_name), [])
+            top_level = [path for path in paths if "/" not in path]
+            return [str(PurePosixPath(parent, path)) for path in top_level or paths]
 
         return [
-            [name] if whole and (has_folders or "/" in name) else candidates(name) or [name] * whole
-            for name, whole in zip(names, is_whole, strict=True)
+            [name] if has_suffix and (has_folders or "/" in name) else candidates(name) or [name] * has_suffix
+            for name, has_suffix in zip(names, has_suffixes, strict=True)
         ]
 
     def _by_name(self, folder: Path, suffixes: tuple[str, ...]) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        paths_by_name = defaultdict(list)
         for path in self.find(folder, suffixes) if folder.is_dir() else ():
             file = PurePosixPath(path)
             for form in {file.name, file.stem, file.stem.removesuffix(".ome")}:
-                found[caseless(form)].append(path)
-        return found
+                paths_by_name[caseless(form)].append(path)
+        return paths_by_name
 
     def _walk(self, folder: Path) -> Iterator[str]:
         def refuse(error: OSError) -> None:

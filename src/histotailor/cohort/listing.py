@@ -59,7 +59,7 @@ def frame(rows: list[dict[str, Any]], defaults: dict[str, Any]) -> pd.DataFrame:
 
 
 def list_slides(listed: Path, inventory: Inventory, problems: Problems) -> pd.DataFrame:
-    """With a column `fault`, which says why a table's row cannot be used, if it cannot."""
+    """A row for each slide in a folder or table. `fault` says why a table's row cannot be used, if so."""
     rows: list[dict[str, Any]]
     if listed.is_dir():
         rows = _slides_in(listed, inventory)
@@ -77,8 +77,8 @@ def list_slides(listed: Path, inventory: Inventory, problems: Problems) -> pd.Da
             if row["frame"] not in ("", "bounds", "slide"):
                 problems.block(row["where"], f"unknown frame '{row['frame']}'", "Write bounds or slide.")
             if name and not row["exclude"]:
-                with _faulting(row, problems):
-                    row["mask"], row["mask_frame"] = _own_mask(listed.parent / name)
+                with _recording_fault(row, problems):
+                    row["mask"], row["mask_frame"] = _read_tissue_mask(listed.parent / name)
     if not rows:
         fix = f"Slides end in {', '.join(formats.OPENSLIDE)}. Tile images belong in cohort.labels."
         raise refusal("cohort.slides", f"there are no slides in {listed}", fix)
@@ -86,22 +86,22 @@ def list_slides(listed: Path, inventory: Inventory, problems: Problems) -> pd.Da
 
 
 def _slides_in(folder: Path, inventory: Inventory) -> list[dict[str, Any]]:
-    """One file for each slide. Plain images count only alone: beside slides they are previews or labels."""
-    found = without_masks(inventory.find(folder, ANY_SLIDE))
-    paths = [path for path in found if not path.lower().endswith(formats.PLAIN)] or found
+    """A row for each slide. Beside real slides, plain images are previews or labels, and are left out."""
+    files = without_masks(inventory.find(folder, ANY_SLIDE))
+    paths = [path for path in files if not path.lower().endswith(formats.PLAIN)] or files
     parts = {path: formats.parts(folder / path) for path in paths}
-    inventory.use(folder, (part.relative_to(folder) for own in parts.values() for part in own))
+    inventory.use(folder, (part.relative_to(folder) for group in parts.values() for part in group))
     paths = [path for path in paths if parts[path][0] == folder / path]
     splits = [split for split, _ in without_splits(paths)]
-    has_sides = len({split_named(split) for split in splits if split}) > 1
+    has_several_splits = len({split_named(split) for split in splits if split}) > 1
     return [
-        {"path": path, "location": path, "where": str(folder / path), "split": split * has_sides}
+        {"path": path, "location": path, "where": str(folder / path), "split": split * has_several_splits}
         for path, split in zip(paths, splits, strict=True)
     ]
 
 
 @contextmanager
-def _faulting(row: dict[str, Any], problems: Problems) -> Iterator[None]:
+def _recording_fault(row: dict[str, Any], problems: Problems) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -109,10 +109,12 @@ def _faulting(row: dict[str, Any], problems: Problems) -> Iterator[None]:
         row["fault"] = error.problems[0].cause
 
 
-def _own_mask(path: Path) -> tuple[bytes, str]:
+def _read_tissue_mask(path: Path) -> tuple[bytes, str]:
     if path.name.lower().endswith((*SUFFIXES, *UNREADABLE)):
         drawing = read_drawing(path, {})
-        area = shapely.union_all([own.outline for own in drawing.annotations if own.outline.area])
+        area = shapely.union_all(
+            [annotation.outline for annotation in drawing.annotations if annotation.outline.area]
+        )
         if area.is_empty:
             raise refusal(path, "outlines no tissue", "Draw the tissue, or exclude the slide.")
         return area.wkb, drawing.frame
@@ -142,11 +144,11 @@ def list_labels(
     images = [
         path
         for path in without_masks(beside_slides(IMAGE_SUFFIXES))
-        if not finder.could_be(_named_slide(path))
+        if not finder.could_be(_slide_name_of(path))
     ]
     # A stray JSON file among class folders does not make them annotations.
     if files and (
-        settings.mask_values or not images or any(finder.could_be(_named_slide(file)) for file in files)
+        settings.mask_values or not images or any(finder.could_be(_slide_name_of(file)) for file in files)
     ):
         inventory.use(listed, files)
         return frame(_annotation_marks(listed, files, finder, settings.mask_values, problems), MARK)
@@ -166,10 +168,10 @@ def _locate(
     problems: Problems,
 ) -> None:
     """Gives each of a table's rows its file's `location` and `path`."""
-    named = [row for row in rows if not row["fault"]]
-    candidates = inventory.completed(table.parent, [row["path"] for row in named], suffixes)
+    usable_rows = [row for row in rows if not row["fault"]]
+    candidates = inventory.completed(table.parent, [row["path"] for row in usable_rows], suffixes)
     nothing = "no slide" if suffixes == ANY_SLIDE else "neither a tile image nor a slide of cohort.slides"
-    for row, files in zip(named, candidates, strict=True):
+    for row, files in zip(usable_rows, candidates, strict=True):
         if len(files) == 1:
             row["path"] = files[0]
         elif not row["exclude"]:
@@ -178,14 +180,14 @@ def _locate(
             )
             fix = "Write its path from the table's folder."
             problems.block(row["where"], row["fault"], fix)
-    inventory.use(table.parent, (row["path"] for row in named))
-    absolute = defaultdict(set)
+    inventory.use(table.parent, (row["path"] for row in usable_rows))
+    absolute_by_name = defaultdict(set)
     for row in rows:
         row["location"] = row["path"]
         if PurePosixPath(row["path"]).is_absolute():
-            absolute[PurePosixPath(row["path"]).name].add(row["path"])
+            absolute_by_name[PurePosixPath(row["path"]).name].add(row["path"])
     for row in rows:
-        if absolute.get(name := PurePosixPath(row["path"]).name) == {row["path"]}:
+        if absolute_by_name.get(name := PurePosixPath(row["path"]).name) == {row["path"]}:
             row["path"] = name
 
 
@@ -206,7 +208,7 @@ def _table_marks(
     for row in blanks:
         row["label"] = ""
     for row in rows:
-        with _faulting(row, problems):
+        with _recording_fault(row, problems):
             slide = finder.find(row["path"], row["where"])
             row.update(is_slide=slide is not None, location=row["path"], path=slide or row["path"])
             if slide and row["label"] and (math.isnan(row["x"]) or math.isnan(row["y"])):
@@ -218,7 +220,7 @@ def _table_marks(
     return [row for row in rows if not row["fault"]]
 
 
-def _named_slide(file: str) -> str:
+def _slide_name_of(file: str) -> str:
     if file.lower().endswith(SUFFIXES):
         return without_suffix(file)
     name = file.rsplit(".", 1)[0]
@@ -235,7 +237,7 @@ def _annotation_marks(
     rows: list[dict[str, Any]] = []
     unmatched = []
     for file in files:
-        where, name = listed / file, _named_slide(file)
+        where, name = listed / file, _slide_name_of(file)
         with problems.gathering():
             if not (slide := finder.find(name, where)):
                 unmatched.append(where)
@@ -245,14 +247,14 @@ def _annotation_marks(
                 raise refusal(
                     where, f"was drawn on {drawing.slide}, not on {slide}", "Name it after its own slide."
                 )
-            about = {
+            common_fields = {
                 "path": slide,
                 "where": str(where),
                 "reader": finder.reader(name),
                 "frame": drawing.frame,
             }
             rows += [
-                about | {"label": label, "outline": outline.wkb, "drawn_mpp": drawing.mpp}
+                common_fields | {"label": label, "outline": outline.wkb, "drawn_mpp": drawing.mpp}
                 for label, outline in drawing.annotations
             ]
     report = problems.block if len(unmatched) == len(files) else problems.note

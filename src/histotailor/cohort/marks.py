@@ -1,4 +1,4 @@
-"""From what the labels' files say to the cohort's labels: one spelling, one frame, and no contradiction."""
+"""Turns the marks in label files into the cohort's labels: one spelling, one frame, and no contradiction."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def labels_of(
     labels["label"], labels["reader"] = _classes(labels, settings, problems), respell(labels.reader, caseless)
     # x and y beside a tile image say where it once came from.
     labels.loc[~labels.is_slide, ["x", "y"]] = np.nan
-    labels = _placed(labels, settings, problems)
+    labels = _with_placed_outlines(labels, settings, problems)
 
     for row in labels[(labels.x >= labels.width) | (labels.y >= labels.height)].itertuples():
         cause = f"has a label outside {row.path}, which is {row.width} × {row.height} px"
@@ -43,7 +43,7 @@ def labels_of(
 
 
 def _classes(labels: pd.DataFrame, settings: CohortSettings, problems: Problems) -> pd.Series:
-    """Under their aliases and in one spelling. A class that is set aside becomes empty."""
+    """Each label with its alias resolved, in one spelling. A class that is set aside becomes empty."""
     aliases, classes = {plain(name): to or "" for name, to in settings.aliases.items()}, settings.classes
     names = labels.label.map({name: aliases.get(plain(name), name) for name in labels.label.unique()})
     names = respell(names.astype("str"), plain, [*(classes or ()), *aliases.values()])
@@ -67,14 +67,14 @@ def _classes(labels: pd.DataFrame, settings: CohortSettings, problems: Problems)
     return names
 
 
-def _placed(labels: pd.DataFrame, settings: CohortSettings, problems: Problems) -> pd.DataFrame:
+def _with_placed_outlines(labels: pd.DataFrame, settings: CohortSettings, problems: Problems) -> pd.DataFrame:
     """Outlines in level-0 pixels, less the areas of classes that are set aside.
 
     `trust` is 2 where the slide table gives the frame, 1 where the format or cohort.frame does, and else 0.
     """
-    is_open = labels.frame == BOUNDS
-    trust = np.where(labels.given_frame != "", 2, ~is_open | bool(settings.frame))
-    frame = labels.frame.mask(is_open, settings.frame or BOUNDS)
+    is_ambiguous = labels.frame == BOUNDS
+    trust = np.where(labels.given_frame != "", 2, ~is_ambiguous | bool(settings.frame))
+    frame = labels.frame.mask(is_ambiguous, settings.frame or BOUNDS)
     frame = frame.mask((labels.given_frame != "") & frame.isin(FRAMES), labels.given_frame)
     labels = labels.assign(frame=frame, trust=trust)
 
@@ -85,19 +85,22 @@ def _placed(labels: pd.DataFrame, settings: CohortSettings, problems: Problems) 
             problems.block(row.where, cause, f"Use the slide that it was drawn on. {frames.TRUST}")
         with problems.gathering():
             outlines[row.Index] = frames.placed(shapely.from_wkb(row.outline), row.frame, row, row.where)
-    aside = (labels.label == "").to_numpy()
-    for rows in labels.groupby(["path", "reader"]).indices.values() if aside.any() else ():
-        holes = outlines[rows[aside[rows]]]
+    is_set_aside = (labels.label == "").to_numpy()
+    for rows in labels.groupby(["path", "reader"]).indices.values() if is_set_aside.any() else ():
+        holes = outlines[rows[is_set_aside[rows]]]
         outlines[rows] = [without_smaller(outline, holes) for outline in outlines[rows]]
-    drawn = ~shapely.is_empty(outlines)
-    kept = ~aside & (drawn | (labels.outline == b""))
+    has_outline = ~shapely.is_empty(outlines)
+    kept = ~is_set_aside & (has_outline | (labels.outline == b""))
     return labels.assign(
-        outline=pd.Series(np.where(drawn, shapely.to_wkb(outlines), labels.outline), dtype=object)
+        outline=pd.Series(np.where(has_outline, shapely.to_wkb(outlines), labels.outline), dtype=object)
     )[kept]
 
 
 def groups_of(slides: pd.DataFrame, marks: pd.DataFrame) -> pd.DataFrame:
-    """A value is a whole file's, unless `x` and `y` name one tile of a slide."""
+    """A row for each value in the tables' further columns.
+
+    A value describes a whole file, unless `x` and `y` name one tile of a slide.
+    """
     tiles = marks.assign(x=marks.x.round().where(marks.is_slide), y=marks.y.round().where(marks.is_slide))
     rows = [
         (row.path, row.x, row.y, column, value)

@@ -32,19 +32,21 @@ def is_missing(cell: str) -> bool:
 
 def patient_key(name: str) -> str:
     """One key for P01, p 01 and P-01. A gap between two digits stays, since P1-11 is not P11-1."""
-    parted = re.sub(r"[\s_.#/\-\u2010-\u2015]+", " ", caseless(name))
-    return re.sub(r"(?<!\d) | (?!\d)", "", parted)
+    spaced = re.sub(r"[\s_.#/\-\u2010-\u2015]+", " ", caseless(name))
+    return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
 @lru_cache(4096)
 def split_named(word: str) -> str:
     """The split that a cell or a folder's name stands for, or empty text."""
-    matches = (name for name, own in SPLITS.items() if re.fullmatch(rf"({own})(set|data)?\d?", plain(word)))
+    matches = (
+        name for name, pattern in SPLITS.items() if re.fullmatch(rf"({pattern})(set|data)?\d?", plain(word))
+    )
     return next(matches, "")
 
 
 def respell(names: pd.Series, key: Callable[[str], str], preferred: Iterable[str] = ()) -> pd.Series:
-    """Gives names with one key one spelling: the preferred one, or else the commonest."""
+    """Spells all names that share a key alike: in the preferred way, or else in the commonest."""
     counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     spellings: dict[str, str] = {}
     for name in (*preferred, *counts.index):

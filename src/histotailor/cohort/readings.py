@@ -11,9 +11,10 @@ GRADES = {"i": "1", "ii": "2", "iii": "3"}
 
 
 def slides_to_map(cohort: Cohort, problems: Problems) -> pd.DataFrame:
-    """Those that a `map` column names, or else a few annotated test slides, are `shown`.
+    """The slides that are `shown` as maps, or `read` to compare with a pathologist's pattern or grade.
 
-    All slides are `read` of the patients outside training whom a `pattern` or `grade` column describes.
+    `shown` are those that a `map` column names, or else a few annotated slides outside training. `read` are
+    all slides of the patients outside training whom a `pattern` or `grade` column describes.
     """
     slides = (
         cohort.files[cohort.files.is_slide].drop_duplicates("source").sort_values("source", ignore_index=True)
@@ -25,20 +26,20 @@ def slides_to_map(cohort: Cohort, problems: Problems) -> pd.DataFrame:
     grades = slides.grade.map(plain).str.replace(r"^(grade|g)|\.0$", "", regex=True).replace(GRADES)
     slides["grade"] = grades.where(grades.isin(GRADES.values()), "")  # another system's, such as Gleason's
     for name in ("pattern", "grade"):
-        said = slides[slides[name] != ""]
-        agreed = said.groupby("patient")[name].filter(lambda own: own.map(plain).nunique() == 1)
-        for patient in said.patient.drop(agreed.index).unique():
+        described = slides[slides[name] != ""]
+        agreed = described.groupby("patient")[name].filter(lambda cells: cells.map(plain).nunique() == 1)
+        for patient in described.patient.drop(agreed.index).unique():
             problems.note(patient, f"its slides differ in {name}, so none is compared with the model's")
         slides[name] = (
-            slides.patient.map(dict(zip(said.patient[agreed.index], agreed, strict=True)))
+            slides.patient.map(dict(zip(described.patient[agreed.index], agreed, strict=True)))
             .astype("str")
             .fillna("")
         )
 
-    unseen = slides.role != "train"
+    is_held_out = slides.role != "train"
     slides["shown"] = ~slides["map"].str.lower().isin(("", *NO))
     if not slides.shown.any():
-        slides.loc[slides[unseen & slides.path.isin(cohort.labels.path)].index[:SHOWN], "shown"] = True
-    slides["read"] = unseen & ((slides.pattern != "") | (slides.grade != ""))
+        slides.loc[slides[is_held_out & slides.path.isin(cohort.labels.path)].index[:SHOWN], "shown"] = True
+    slides["read"] = is_held_out & ((slides.pattern != "") | (slides.grade != ""))
     columns = ["source", "path", "mpp", "mask", "patient", "role", "pattern", "grade", "shown", "read"]
     return slides.loc[slides.shown | slides.read, columns].reset_index(drop=True)

@@ -79,7 +79,7 @@ class SplitSettings(Settings):
         return text
 
     @model_validator(mode="after")
-    def _room_to_rotate(self) -> Self:
+    def _enough_folds_to_rotate(self) -> Self:
         if self.test == "rotate" and self.folds < 3:
             raise ValueError("rotating the test patients takes 3 folds or more")
         return self

@@ -27,11 +27,12 @@ def given(rows: pd.DataFrame, problems: Problems) -> pd.Series:
     sides = rows.split.map(split_named).astype("str")
     for row in rows[(sides == "") & (rows.split != "")].itertuples():
         problems.block(row.where, f"unknown split '{row.split}'", "Write train or test, or leave it empty.")
-    # The folds validate in turn, so the user's validation set learns, unless it is all that they held out.
-    validation = "train" if (sides == "test").any() else "test"
+    # Cross-validation picks its own validation patients, so the user's validation set joins training.
+    # If the user gave no test set, it becomes the test set instead.
+    validation_side = "train" if (sides == "test").any() else "test"
     if count := (sides == "validation").sum():
-        problems.note("split", f"the {count:,} rows or files marked as validation count as {validation}")
-    return sides.replace({"validation": validation})
+        problems.note("split", f"the {count:,} rows or files marked as validation count as {validation_side}")
+    return sides.replace({"validation": validation_side})
 
 
 def roles(
@@ -49,9 +50,9 @@ def roles(
     for patient in sides.patient[sides.patient.duplicated()]:
         fix = f"Choose one. If those files are not one patient's, {REGROUP}."
         problems.block("split", f"patient '{patient}' is in both train and test", fix)
-    chosen = dict(zip(sides.patient, sides.split, strict=True))
+    given_splits = dict(zip(sides.patient, sides.split, strict=True))
 
-    if settings.test == "sites" and not chosen:
+    if settings.test == "sites" and not given_splits:
         known = sites[(sites != "") & ~files.patient.isin(external)].groupby(files.patient).nunique()
         for patient in known.index[known > 1]:
             cause = f"holds out sites, and patient '{patient}' is from several"
@@ -60,10 +61,10 @@ def roles(
     def role(patient: str) -> str:
         if patient in external:
             return "external"
-        if patient in chosen:
-            return chosen[patient]
+        if patient in given_splits:
+            return given_splits[patient]
         if isinstance(settings.test, str):
-            return "train" if chosen else "rotate"
+            return "train" if given_splits else "rotate"
         return "test" if stable_random("test", seed, caseless(patient)) < settings.test else "train"
 
     return {patient: role(patient) for patient in files.patient.unique()}
@@ -72,7 +73,10 @@ def roles(
 def check_sizes(
     files: pd.DataFrame, labels: pd.DataFrame, settings: SplitSettings, is_grouped: bool, problems: Problems
 ) -> None:
-    """Says before anyone labels whether there are patients enough. `is_grouped` if paths told them."""
+    """Reports too few patients, even before there are labels.
+
+    `is_grouped` is whether the patients were inferred from the files' paths.
+    """
     rows, roles = labels if len(labels) else files, files.drop_duplicates("patient").role
     for_folds = max(2, settings.folds)
     needed = for_folds + (isinstance(settings.test, float) and settings.test > 0)
@@ -87,10 +91,10 @@ def check_sizes(
         cause = f"{learning} patients are outside the test set, and labels will need {for_folds}"
         problems.note("split.folds", cause, "Add patients, or lower split.folds or split.test.")
 
-    tested, tested_files = (roles == "test").sum(), (files.role == "test").sum()
-    if settings.test and (roles == "train").any() and tested < FEWEST_TEST_PATIENTS:
-        cause = f"the test set has {tested} of the {len(roles)} patients and {tested_files} of the files"
-        cause += ", so its scores will be mostly luck" if tested else ", so labels will be refused"
+    test_patients, test_files = (roles == "test").sum(), (files.role == "test").sum()
+    if settings.test and (roles == "train").any() and test_patients < FEWEST_TEST_PATIENTS:
+        cause = f"the test set has {test_patients} of the {len(roles)} patients and {test_files} of the files"
+        cause += ", so its scores will be mostly luck" if test_patients else ", so labels will be refused"
         fix = "Set split.test to rotate, which tests every patient, or name test patients in a split column."
         problems.note("split.test", cause, fix)
 
@@ -98,29 +102,29 @@ def check_sizes(
 def require_enough(labels: pd.DataFrame, settings: SplitSettings) -> None:
     """Refuses labels (`patient`, `role`, `label`, `site`) that cannot fill the folds."""
     learning = labels[labels.role.isin(LEARNING)]
-    if _by_site(learning, settings):
+    if _holds_out_sites(learning, settings):
         _require_sites(learning)
-    found, needed = learning.patient.nunique(), max(2, settings.folds)
-    if found < needed:
-        cause = f"too few patients: {found} have labels outside the test set, and {needed} are needed"
+    patient_count, needed = learning.patient.nunique(), max(2, settings.folds)
+    if patient_count < needed:
+        cause = f"too few patients: {patient_count} have labels outside the test set, and {needed} are needed"
         raise refusal("split.folds", cause, "Label more patients, or lower split.folds or split.test.")
     if learning.label.nunique() < 2:
         cause = f"outside the test set, every label is '{learning.label.iloc[0]}'"
         raise refusal("cohort.labels", cause, "Label a second class.")
     if settings.test and (labels.role == "train").all():
-        cause = f"too few patients: none of the {found} with labels is a test patient"
+        cause = f"too few patients: none of the {patient_count} with labels is a test patient"
         fix = "Label more patients, name test patients in a split column, or change split.test."
         raise refusal("split.test", cause, fix)
 
 
-def _by_site(learning: pd.DataFrame, settings: SplitSettings) -> bool:
+def _holds_out_sites(learning: pd.DataFrame, settings: SplitSettings) -> bool:
     return settings.test == "sites" and (learning.role == "rotate").any()  # a split column overrides it
 
 
 def _require_sites(learning: pd.DataFrame) -> None:
-    if len(without := learning.patient[learning.site == ""]):
+    if len(siteless := learning.patient[learning.site == ""]):
         raise refusal(
-            "split.test", f"holds out sites, and '{without.iloc[0]}' has none", "Add a site column."
+            "split.test", f"holds out sites, and '{siteless.iloc[0]}' has none", "Add a site column."
         )
     if (count := learning.site.nunique()) > MOST_SITES:
         cause = f"holds out each site, and {count} sites are over the limit of {MOST_SITES}"
@@ -131,28 +135,28 @@ def _require_sites(learning: pd.DataFrame) -> None:
             raise refusal("split.test", cause, "Label patients of another site.")
 
 
-def _deal(labels: pd.DataFrame, count: int, seed: int) -> dict[str, int]:
-    """Each patient's part, of `count` that are alike in their classes."""
+def _stratified_parts(labels: pd.DataFrame, count: int, seed: int) -> dict[str, int]:
+    """Assigns each patient to one of `count` parts with similar class proportions."""
     from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and `scan` has no use for it
 
     # The splitter wants a class with a tile for each part, and repeating every tile changes no proportion.
     labels = labels.loc[labels.index.repeat(-(-count // labels.label.value_counts().max()))]
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-    part: dict[str, int] = {}
+    part_by_patient: dict[str, int] = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # the scores say so, by name
         for number, (_, rows) in enumerate(splitter.split(labels, labels.label, labels.patient)):
-            part |= dict.fromkeys(labels.patient.iloc[rows], number)
-    return part
+            part_by_patient |= dict.fromkeys(labels.patient.iloc[rows], number)
+    return part_by_patient
 
 
 def _site_folds(labels: pd.DataFrame, learning: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """A fold for each site, which is its test. One part of the other sites' patients validates."""
+    """Leave-one-site-out: each fold tests on one site, and validates on a part of the other patients."""
     patients = labels[["patient", "role"]].drop_duplicates().sort_values("patient")
     tables = []
     for fold, site in enumerate(sorted(learning.site.unique())):
         others = learning[learning.site != site]
-        parts = patients.patient.map(_deal(others, min(HOLD_OUT, others.patient.nunique()), seed))
+        parts = patients.patient.map(_stratified_parts(others, min(HOLD_OUT, others.patient.nunique()), seed))
         conditions = [patients.role != "rotate", parts.isna(), parts == parts.min()]
         split = np.select(conditions, [patients.role, "test", "validation"], "train")
         tables.append(pd.DataFrame({"patient": patients.patient, "fold": fold, "split": split}))
@@ -163,13 +167,13 @@ def folds(labels: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.DataFr
     """Each labelled `patient`'s `split` in each `fold`."""
     require_enough(labels, settings)
     learning = labels[labels.role.isin(LEARNING)]
-    if _by_site(learning, settings):
+    if _holds_out_sites(learning, settings):
         return _site_folds(labels, learning, seed)
     count = settings.folds if settings.folds > 1 else min(HOLD_OUT, learning.patient.nunique())
-    part = _deal(learning, count, seed)
+    part_by_patient = _stratified_parts(learning, count, seed)
 
     patients = labels[["patient", "role"]].drop_duplicates().sort_values("patient")
-    parts, rotating = patients.patient.map(part), patients.role == "rotate"
+    parts, rotating = patients.patient.map(part_by_patient), patients.role == "rotate"
     tables = []
     for fold in range(settings.folds):
         split = np.select(
@@ -186,11 +190,11 @@ def shortfalls(labels: pd.DataFrame, classes: list[str], settings: SplitSettings
     notes = {}
     has_test = (labels.role == "test").any()
     for name in classes:
-        found = labels.loc[labels.label == name].drop_duplicates("patient").role
+        patient_roles = labels.loc[labels.label == name].drop_duplicates("patient").role
         needs = []
-        if (more := max(2, settings.folds) - found.isin(LEARNING).sum()) > 0:
+        if (more := max(2, settings.folds) - patient_roles.isin(LEARNING).sum()) > 0:
             needs.append(f"{more} more patient{'s' * int(more > 1)} for the folds")
-        if has_test and not (found == "test").any():
+        if has_test and not (patient_roles == "test").any():
             needs.append("1 more test patient")
         if needs:
             notes[name] = f"unscorable: needs {' and '.join(needs)}"

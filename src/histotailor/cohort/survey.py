@@ -39,11 +39,11 @@ class Survey:
 
 
 class PreviousSurvey(NamedTuple):
-    """The last survey, for each of the two parameters that still has the value it had then."""
+    """The last survey, under `slides` and under `labels` if that parameter has not changed since."""
 
     slides: Survey | None = None
     labels: Survey | None = None
-    facts: pd.DataFrame | None = None  # if the code that found them is the same
+    facts: pd.DataFrame | None = None  # only if the code that inspects files has not changed
 
 
 def survey(
@@ -53,11 +53,14 @@ def survey(
     settings: CohortSettings,
     inventory: Inventory,
 ) -> Survey:
-    """What cannot be read is left out, and added to `problems`, so that one pass finds it all."""
+    """Lists and opens the cohort's files.
+
+    What cannot be read is left out and added to `problems`, so that one pass reports everything.
+    """
     if not places.slides and not places.labels:
         raise refusal("cohort.slides", "there are no slides", "Set it, or give tile images in cohort.labels.")
     slides, marks = listing.frame([], listing.SLIDE), listing.frame([], listing.MARK)
-    notes, found = [listing.frame([], NOTE)], {"slides": Problems(), "labels": Problems()}
+    notes, problems_of = [listing.frame([], NOTE)], {"slides": Problems(), "labels": Problems()}
     listed: dict[str, Path] = {}
 
     if places.slides and last.slides and _absent(places.slides):
@@ -65,7 +68,7 @@ def survey(
         notes.append(last.slides.notes[last.slides.notes.key == "slides"])
     elif places.slides:
         listed["slides"] = _existing("cohort.slides", places.slides)
-        rows = listing.list_slides(places.slides, inventory, found["slides"])
+        rows = listing.list_slides(places.slides, inventory, problems_of["slides"])
         slides = rows[rows.fault == ""].drop(columns="fault").reset_index(drop=True)
 
     # Beside slides that are present, labels that are gone from their place were deleted or renamed.
@@ -78,29 +81,29 @@ def survey(
             "cause": STALE_LABELS,
             "fix": "If it was renamed, correct the path.",
         }
-        if places.slides and "slides" not in listed:  # the whole cohort is away, which must rerun nothing
+        if places.slides and "slides" not in listed:  # nothing is mounted, which must rerun no stage
             problems.note(**stale)
         else:
             notes.append(listing.frame([stale | {"key": "this run"}], NOTE))
     elif places.labels:
         listed["labels"] = places.labels
-        with found["labels"].gathering():
+        with problems_of["labels"].gathering():
             marks = listing.list_labels(
-                _existing("cohort.labels", places.labels), slides, settings, inventory, found["labels"]
+                _existing("cohort.labels", places.labels), slides, settings, inventory, problems_of["labels"]
             )
     for key, path in listed.items():
-        if path.is_dir() and not found["labels"].blocking():
-            inventory.note_unused(f"cohort.{key}", path, found[key])
-        notes.append(_set_apart(key, path, found[key], problems))
+        if path.is_dir() and not problems_of["labels"].blocking():
+            inventory.note_unused(f"cohort.{key}", path, problems_of[key])
+        notes.append(_separate_notes(key, path, problems_of[key], problems))
 
     used, images = (
         slides[~slides.path.isin(slides.path[slides.exclude != ""])],
         marks[~marks.is_slide & (marks.exclude == "")],
     )
-    twins = used[used.ihc != ""]
-    used = pd.concat([used, twins.assign(path=twins.ihc, location=twins.ihc)])
+    with_ihc = used[used.ihc != ""]
+    used = pd.concat([used, with_ihc.assign(path=with_ihc.ihc, location=with_ihc.ihc)])
     facts = [
-        _facts(key, files, places, last, problems)
+        _inspect_files(key, files, places, last, problems)
         for key, files in (("slides", used), ("labels", images))
         if len(files)
     ]
@@ -113,13 +116,13 @@ def survey(
     )
 
 
-def _set_apart(key: str, listed: Path, found: Problems, problems: Problems) -> pd.DataFrame:
+def _separate_notes(key: str, listed: Path, listing_problems: Problems, problems: Problems) -> pd.DataFrame:
     """Moves what blocks to `problems`, and returns the notes, without the folder's path."""
-    problems.extend(problem for problem in found if problem.blocks)
+    problems.extend(problem for problem in listing_problems if problem.blocks)
     folder = f"{listed.parent if listed.is_file() else listed}/"
     rows = [
         {"key": key, "where": str(note.where).removeprefix(folder), "cause": note.cause, "fix": note.fix}
-        for note in found
+        for note in listing_problems
         if not note.blocks
     ]
     return listing.frame(rows, NOTE)
@@ -136,7 +139,7 @@ def _existing(key: str, path: Path) -> Path:
     return path
 
 
-def _facts(
+def _inspect_files(
     key: str, files: pd.DataFrame, places: CohortLocations, last: PreviousSurvey, problems: Problems
 ) -> pd.DataFrame:
     files = files[["path", "is_slide", "location"]].drop_duplicates()

@@ -29,20 +29,20 @@ def read_table(
     out, if there is one. Given `problems`, a bad row is kept with the cause in `fault`.
     """
     (_, titles), *rows = read_cells(path, required, partial(fit_of_header, required=required))
-    header, found, columns = list(map(plain, titles)), Problems(), (*required, *optional)
+    header, faults, columns = list(map(plain, titles)), Problems(), (*required, *optional)
     rows = [
         (line, cells + [""] * (len(titles) - len(cells)))
         for line, cells in rows
         if any(cells) and not (plain(cells[0]) == header[0] and list(map(plain, cells)) == header)
     ]
     values = [[cells[number] for _, cells in rows] for number in range(len(titles))]
-    positions = meanings(path, titles, values, (*columns, *["include"] * ("exclude" in columns)), found)
+    positions = meanings(path, titles, values, (*columns, *["include"] * ("exclude" in columns)), faults)
     if lacking := [name for name in required if name not in positions]:
         cause = f"has no column '{lacking[0]}', only {some_of(map(repr, filter(None, titles)), 10)}"
         raise refusal(path, cause, f"Rename the one that holds it '{lacking[0]}'.")
     answers = {cell.lower() for cell in values[positions["include"]]} if "include" in positions else None
 
-    records, others = [], [n for n, name in enumerate(header) if name and n not in positions.values()]
+    records, extra_columns = [], [n for n, name in enumerate(header) if name and n not in positions.values()]
     for line, cells in rows:
         row = dict.fromkeys(columns, "") | {
             name: cells[number] * (name in LITERAL or not is_missing(cells[number]))
@@ -50,38 +50,38 @@ def read_table(
         }
         where, extra = (
             f"{path}, line {line}",
-            {titles[n]: cells[n] for n in others if not is_missing(cells[n])},
+            {titles[n]: cells[n] for n in extra_columns if not is_missing(cells[n])},
         )
         try:
             if any(cells[len(titles) :]):
                 raise refusal(
                     where, "has more cells than the header", "Quote a cell that holds the separator."
                 )
-            record = _record(where, row, answers)
+            record = _parse_row(where, row, answers)
         except InputError as error:
-            found.extend(error.problems)
+            faults.extend(error.problems)
             record = (
                 row | dict.fromkeys(NUMBERS, math.nan) | {"exclude": "", "fault": error.problems[0].cause}
             )
         records.append({"where": where, "extra": json.dumps(extra), "fault": ""} | record)
     if problems is None:
-        found.stop_if_blocked()
+        faults.stop_if_blocked()
     else:
-        problems.extend(found)
+        problems.extend(faults)
     types = {name: float if name in NUMBERS else "str" for name in (*columns, "where", "extra", "fault")}
     table = pd.DataFrame(records, columns=list(types)).astype(types)
     paths = table.columns.intersection(PATHS)
     return table.assign(**{name: table[name].str.replace("\\", "/").str.removeprefix("./") for name in paths})
 
 
-def _record(where: str, row: dict[str, str], answers: set[str] | None) -> dict[str, object]:
+def _parse_row(where: str, row: dict[str, str], answers: set[str] | None) -> dict[str, object]:
     """`answers` are the values of the table's `include` column, if it has one."""
     if any("\n" in cell for cell in row.values()):
         raise refusal(where, "has a cell that runs over several lines", "Close the quote above it.")
     if not row["path"]:
         raise refusal(where, "has no path", "Fill it in, or delete the row.")
     record: dict[str, object] = {
-        name: _number(where, name, cell) if name in NUMBERS else cell for name, cell in row.items()
+        name: _parse_number(where, name, cell) if name in NUMBERS else cell for name, cell in row.items()
     }
     if re.fullmatch(NO_PATIENT, row.get("patient", "").lower()):
         record["patient"] = ""
@@ -100,7 +100,7 @@ def _is_included(where: str, answer: str, answers: set[str]) -> bool:
     return not answers.intersection(YES)
 
 
-def _number(where: str, column: str, text: str) -> float:
+def _parse_number(where: str, column: str, text: str) -> float:
     if not text:
         return math.nan
     if column != "mpp" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):

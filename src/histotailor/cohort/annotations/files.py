@@ -39,12 +39,12 @@ def read_annotations(
 ) -> Drawing:
     """The areas and points that have a class. What is left out is noted."""
     drawing = read_drawing(path, mask_values or {})
-    drawn = [found for found in drawing.annotations if not qupath.is_prediction(found.label)]
+    drawn = [annotation for annotation in drawing.annotations if not qupath.is_prediction(annotation.label)]
     if unconfirmed := len(drawing.annotations) - len(drawn):
         cause = f"{unconfirmed} predictions are not confirmed, and give no label"
         problems.note(path, cause, "To confirm one, give it a plain class in QuPath.")
-    outlined = [found for found in drawn if not found.outline.is_empty]
-    kept = [found for found in outlined if found.label]
+    outlined = [annotation for annotation in drawn if not annotation.outline.is_empty]
+    kept = [annotation for annotation in outlined if annotation.label]
     if left_out := len(drawn) - len(kept):
         reasons = {
             "no class": len(outlined) - len(kept),

@@ -34,15 +34,15 @@ def read(data: bytes) -> Drawing:
     """Our own files and export script record the slide's name, and the origin that coordinates count from."""
     try:
         document = _parse(data)
-        found = [_annotation(place, feature) for place, feature in _features(document)]
+        annotations = [_annotation(place, feature) for place, feature in _features(document)]
     except RecursionError:
         raise UnreadableError("it is nested over the limit of about 1,000 deep") from None
     slide = document.get("slide") if isinstance(document, dict) else None
     if not isinstance(slide, dict) or "origin" not in slide:
-        return Drawing(found, BOUNDS)
+        return Drawing(annotations, BOUNDS)
     with naming("its slide's origin"):
         origin = geometries.positions([slide["origin"]])[0]
-    moved = [annotation(label, shapely.transform(outline, origin.__add__)) for label, outline in found]
+    moved = [annotation(label, shapely.transform(outline, origin.__add__)) for label, outline in annotations]
     return Drawing(moved, SLIDE, slide=str(slide.get("name") or ""))
 
 
@@ -60,9 +60,9 @@ def _parse(data: bytes) -> Any:
 
 
 def _features(document: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each feature with its place in words, and after it those nested in it."""
+    """Yields each feature with words that locate it, such as "object 3", and then its children."""
     for number, member in enumerate(_members(document), 1):
-        yield from _family(f"object {number}", member)
+        yield from _with_descendants(f"object {number}", member)
 
 
 def _members(document: Any) -> list[Any]:
@@ -83,7 +83,7 @@ def _members(document: Any) -> list[Any]:
     return [features] if isinstance(features, dict) else features  # MATLAB and R unwrap a list of one
 
 
-def _family(place: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def _with_descendants(place: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     with naming(place):
         if not isinstance(feature, dict):
             raise UnreadableError("is not a GeoJSON feature")
@@ -99,11 +99,11 @@ def _family(place: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     if _object_type(feature, properties) not in ("root", "pathrootobject"):
         yield place, feature | {"properties": properties}
     for number, child in enumerate(children, 1):
-        yield from _family(f"child {number} of {place}", child)
+        yield from _with_descendants(f"child {number} of {place}", child)
 
 
 def _object_type(feature: dict[str, Any], properties: dict[str, Any]) -> str:
-    """QuPath has kept it in each of these places."""
+    """The object's type, which different versions of QuPath keep under different keys."""
     return str(properties.get("objectType") or properties.get("object_type") or feature.get("id")).lower()
 
 
@@ -126,17 +126,17 @@ def _annotation(place: str, feature: dict[str, Any]) -> Annotation:
 
 
 def _class_of(properties: dict[str, Any]) -> str:
-    names = (_name(_decoded(properties.get(key), key == "classification")) for key in CLASS_PROPERTIES)
+    names = (_class_name(_decoded(properties.get(key), key == "classification")) for key in CLASS_PROPERTIES)
     return next(filter(None, names), "")
 
 
-def _name(value: Any) -> str:
+def _class_name(value: Any) -> str:
     """A derived class is a list of names, which QuPath shows as "Tumor: Positive"."""
     if isinstance(value, dict):
-        names = (_name(_decoded(value.get(key), False)) for key in ("name", "names", "value"))
+        names = (_class_name(_decoded(value.get(key), False)) for key in ("name", "names", "value"))
         return next(filter(None, names), "")
     if isinstance(value, list):
-        return ": ".join(filter(None, map(_name, value)))
+        return ": ".join(filter(None, map(_class_name, value)))
     if isinstance(value, float):  # a table's column of whole numbers becomes floats if it has a gap
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     return "" if value is None else str(value).strip()

@@ -19,7 +19,7 @@ def read(geometry: Any) -> shapely.Geometry:
     if not isinstance(geometry, dict) or "type" not in geometry:
         raise UnreadableError("has a geometry with no type")
     if not (kind := TYPES.get(str(geometry["type"]).strip().lower())):
-        raise UnreadableError(f"has a geometry of the unknown type {_shown(geometry['type'])}")
+        raise UnreadableError(f"has a geometry of the unknown type {_quoted_json(geometry['type'])}")
     key = "geometries" if kind == "GeometryCollection" else "coordinates"
     if not isinstance(parts := geometry.get(key), list):
         raise UnreadableError(f"is a {kind} with no list of {key}")
@@ -43,13 +43,15 @@ def read(geometry: Any) -> shapely.Geometry:
 
 def positions(vertices: list[Any]) -> np.ndarray:
     """x and y [N, 2], without any z."""
-    if (points := _numbers(vertices)) is not None:
+    if (points := _as_points(vertices)) is not None:
         return points
     # One at a time, to find the faulty vertex. It may also be that only some have a z.
     rows = []
     for vertex in vertices:
-        if (point := _numbers([vertex])) is None:
-            raise UnreadableError(f"has the vertex {_shown(vertex)}, which is not an x and a y in pixels")
+        if (point := _as_points([vertex])) is None:
+            raise UnreadableError(
+                f"has the vertex {_quoted_json(vertex)}, which is not an x and a y in pixels"
+            )
         rows.append(point[0])
     return np.array(rows)
 
@@ -60,7 +62,7 @@ def inscribed_ellipse(box: shapely.Geometry) -> shapely.Geometry:
     return ellipse(corners[:4].mean(0), np.diff(corners[:3], axis=0) / 2) if len(corners) == 5 else box
 
 
-def _numbers(vertices: list[Any]) -> np.ndarray | None:
+def _as_points(vertices: list[Any]) -> np.ndarray | None:
     with suppress(ValueError, TypeError, OverflowError):
         points = np.array(vertices, np.float64)
         if points.ndim == 2 and 2 <= points.shape[1] <= 4 and (np.abs(points[:, :2]) < FARTHEST_PX).all():
@@ -71,7 +73,7 @@ def _numbers(vertices: list[Any]) -> np.ndarray | None:
 def _polygon(rings: Any) -> shapely.Polygon:
     for ring in rings if isinstance(rings, list) else [rings]:
         if not isinstance(ring, list):
-            raise UnreadableError(f"has {_shown(ring)} where a list of vertices belongs")
+            raise UnreadableError(f"has {_quoted_json(ring)} where a list of vertices belongs")
     if not any(rings):
         return shapely.Polygon()
     shell, *holes = rings
@@ -84,5 +86,5 @@ def _ring(vertices: list[Any]) -> np.ndarray:
     return points
 
 
-def _shown(value: Any) -> str:
+def _quoted_json(value: Any) -> str:
     return quoted(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

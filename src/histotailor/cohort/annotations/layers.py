@@ -21,7 +21,8 @@ from histotailor.cohort.annotations.shapes import (
 # ImageScope numbers the types that HALO names.
 IMAGESCOPE_TYPES = {"1": "rectangle", "2": "ellipse", "3": "arrow", "4": "ruler"}
 HALO_VERTEX = "V"
-# A negative region that covers this share of a smaller one surrounds it. Hands stray, so it is under 1.
+# A negative region that covers this share of a smaller one surrounds it.
+# The share is under 1 because outlines are drawn by hand.
 ISLAND_SHARE = 0.5
 # A stroke is a line if its ends lie further apart than this share of its length.
 OPEN_SHARE = 0.25
@@ -31,10 +32,10 @@ def read(root: Element) -> Drawing:
     """ImageScope counts from the corner of the whole slide, and HALO from its bounds."""
     is_halo = root.find(f".//{HALO_VERTEX}") is not None
     layers = enumerate(root.iter("Annotation"), 1)
-    found = [region for number, layer in layers for region in _layer(number, layer, is_halo)]
+    annotations = [region for number, layer in layers for region in _layer(number, layer, is_halo)]
     with naming("it"):
         mpp = xml.number(root, "MicronsPerPixel", 0)
-    return Drawing(found, HALO if is_halo else SLIDE, mpp or np.nan)
+    return Drawing(annotations, HALO if is_halo else SLIDE, mpp or np.nan)
 
 
 def _layer(layer_number: int, layer: Element, is_halo: bool) -> list[Annotation]:
@@ -45,13 +46,13 @@ def _layer(layer_number: int, layer: Element, is_halo: bool) -> list[Annotation]
     for number, region in enumerate(layer.iter("Region"), 1):
         label = layer_name or _name(region, "Text")
         with naming(f"region {number} of layer {layer_number}", label):
-            found = annotation(label, _outline(region, is_halo))
-        (holes if _is_set(region, "NegativeROA") else regions).append(found)
+            drawn = annotation(label, _outline(region, is_halo))
+        (holes if _is_set(region, "NegativeROA") else regions).append(drawn)
     return _with_holes(regions, holes)
 
 
 def _name(element: Element, key: str) -> str:
-    """Its own name or text, or else that of its first attribute. A program's default name is none."""
+    """The element's name or text, or else that of its first attribute. Default names count as none."""
     names = [element.get(key, "")]
     for attribute in element.findall("Attributes/Attribute")[:1]:
         names += [attribute.get("Value", ""), attribute.get("Name", "") if key == "Name" else ""]
@@ -91,19 +92,22 @@ def _is_line(points: np.ndarray, has_endcaps: bool) -> bool:
 
 
 def _with_holes(regions: list[Annotation], holes: list[Annotation]) -> list[Annotation]:
-    """Nothing says which region a hole belongs to. One that cuts none is kept empty, to be counted."""
+    """Cuts the holes out of the regions. The file does not say which region a hole belongs to.
+
+    A hole that cuts no region is returned as an empty annotation, so that it is counted as left out.
+    """
     outlines = np.array([hole.outline for hole in holes], object)
     tree, areas, is_used = shapely.STRtree(outlines), shapely.area(outlines), np.zeros(len(holes), bool)
-    found = []
+    cut_regions = []
     for label, outline in regions:
-        near = tree.query(outline, "intersects")
+        touching = tree.query(outline, "intersects")
         cutting = [
             hole
-            for hole in near[areas[near] > 0]
+            for hole in touching[areas[touching] > 0]
             if areas[hole] < outline.area
             or outline.intersection(outlines[hole]).area < ISLAND_SHARE * outline.area
         ]
         is_used[cutting] = True
         cut = outline.difference(shapely.union_all(outlines[cutting])) if cutting else outline
-        found.append(Annotation(label, cut))
-    return found + [annotation(holes[hole].label, None) for hole in np.flatnonzero(~is_used)]
+        cut_regions.append(Annotation(label, cut))
+    return cut_regions + [annotation(holes[hole].label, None) for hole in np.flatnonzero(~is_used)]

@@ -15,7 +15,7 @@ LARGEST_PX = 100_000_000
 
 
 def values_of(path: Path) -> np.ndarray:
-    """[H, W]. Of a pyramid, the finest level within the limit."""
+    """The mask's values [H, W]. From a pyramid, it reads the finest level within LARGEST_PX."""
     if path.suffix.lower() == ".png":
         with Image.open(path) as image:
             values = np.asarray(image) if image.width * image.height <= LARGEST_PX else None
@@ -39,9 +39,9 @@ def read(path: Path, classes: dict[int, str | None]) -> Drawing:
     if unknown := [value for value in present if value and value not in classes]:
         cause = f"cohort.mask_values does not say what the value {unknown[0]} is"
         raise UnreadableError(cause, "Give it a class there, or null.")
-    found = []
+    annotations = []
     for value in filter(classes.get, present):
         contours = skimage.measure.find_contours(np.pad(values == value, 1), 0.5)
         rings = shapely.MultiLineString([contour[:, ::-1] - 0.5 for contour in contours])
-        found.append(annotation(classes[value], shapely.build_area(rings).simplify(0)))
-    return Drawing(found, f"{values.shape[1]}x{values.shape[0]}")
+        annotations.append(annotation(classes[value], shapely.build_area(rings).simplify(0)))
+    return Drawing(annotations, f"{values.shape[1]}x{values.shape[0]}")

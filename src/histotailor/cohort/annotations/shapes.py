@@ -30,13 +30,16 @@ class Annotation(NamedTuple):
 class Drawing(NamedTuple):
     annotations: list[Annotation]
     frame: str  # one of FRAMES, or a mask's size, such as 800x600
-    mpp: float = float("nan")  # that it was drawn at, if it says
-    slide: str = ""  # the name of the file that it was drawn on, if it says
+    mpp: float = float("nan")  # the pixel size that it was drawn at, if the file states it
+    slide: str = ""  # the name of the slide that it was drawn on, if the file states it
 
 
 @contextmanager
 def naming(place: str, label: str = "") -> Iterator[None]:
-    """Says which object is at fault. Within it, a cause lacks its subject: "has no geometry"."""
+    """Puts the object's place and label before the cause of an UnreadableError raised within.
+
+    Such a cause is therefore written without a subject, as in "has no geometry".
+    """
     try:
         yield
     except UnreadableError as error:
@@ -70,6 +73,6 @@ def ellipse(centre: np.ndarray, radii: np.ndarray) -> shapely.Geometry:
 
 
 def without_smaller(outline: shapely.Geometry, holes: np.ndarray) -> shapely.Geometry:
-    """Cuts the holes out of an area. One that is larger than the area holds it as an island."""
+    """Cuts the holes out of an area, except any larger than it: the area is an island in such a hole."""
     holes = holes[(shapely.area(holes) < outline.area) & shapely.intersects(outline, holes)]
     return outline.difference(shapely.union_all(holes)) if len(holes) else outline

@@ -26,8 +26,8 @@ def contents(path: Path) -> tuple[str, bytes]:
         try:
             if magic == ZIP_MAGIC:
                 with zipfile.ZipFile(file) as archive, archive.open(member := _member(archive)) as stream:
-                    return member.filename.lower(), _within_limits(stream, member.filename.lower())
-            return name, _within_limits(gzip.open(file) if magic == GZIP_MAGIC else file, name)
+                    return member.filename.lower(), _read_within_limits(stream, member.filename.lower())
+            return name, _read_within_limits(gzip.open(file) if magic == GZIP_MAGIC else file, name)
         except (OSError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
             if magic not in (GZIP_MAGIC, ZIP_MAGIC):
                 raise
@@ -59,8 +59,11 @@ def _member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     return members[0]
 
 
-def _within_limits(stream: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
-    """Counts as it reads: an archive may misstate its size, and a parsed vertex takes some hundred bytes."""
+def _read_within_limits(stream: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
+    """Reads a stream, counting bytes and vertices as it goes.
+
+    An archive may misstate its size, and a vertex takes a few hundred bytes once it is parsed.
+    """
     vertex_mark = b"<" if name.endswith(XML) else b"["
     data, vertices = io.BytesIO(), 0
     while chunk := stream.read(CHUNK_BYTES):
