@@ -1,4 +1,4 @@
-"""The Kubernetes API, with retries, and refusals in words.
+"""The Kubernetes API, with retries, and with its errors turned into messages that say what to do.
 
 Objects stay plain dictionaries: the client's typed models would reject a `cpu: 4` that Kubernetes takes.
 """
@@ -67,15 +67,15 @@ class Api:
         )
 
     def _call(
-        self, method: str, path: str, body: Object | None = None, wait: float = 30, **query: object
+        self, method: str, path: str, body: Object | None = None, timeout_s: float = 30, **query: object
     ) -> Any:
-        """The response. Once the cluster has answered, an outage of some minutes is waited out."""
+        """Sends a request. If the cluster has answered before, an outage is retried for RETRY_SECONDS."""
         start = time.monotonic()
         while True:
             try:
-                _, url, headers, sent, _ = self._request(method, path, list(query.items()), body)
+                _, url, headers, payload, _ = self._request(method, path, list(query.items()), body)
                 response = self._client.call_api(
-                    method, url, headers, sent, _request_timeout=(30, wait)
+                    method, url, headers, payload, _request_timeout=(30, timeout_s)
                 ).response
                 self._has_answered = True
                 if response.status < 400 or response.status == 409:  # an earlier try got through
@@ -84,12 +84,12 @@ class Api:
                     raise Gone
                 if response.status < 500 and response.status != 429:
                     raise self._refusal(response.status, response.data.decode())
-                trouble: object = response.reason
+                failure: object = response.reason
             except (HTTPError, client.ApiException) as error:
-                trouble = " ".join(str(error).split())
+                failure = " ".join(str(error).split())
             if not self._has_answered or time.monotonic() - start > RETRY_SECONDS:
                 fix = "Check the connection, and cluster.context in local.yaml. A run goes on meanwhile."
-                raise refusal(f"cluster '{self.context}'", f"does not answer ({trouble})", fix)
+                raise refusal(f"cluster '{self.context}'", f"does not answer ({failure})", fix)
             time.sleep(2)
 
     def _refusal(self, status: int, message: str) -> InputError:
@@ -122,16 +122,19 @@ class Api:
             self._call("DELETE", f"jobs/{job}", propagationPolicy="Background").drain_conn()
 
     def log(self, pod: str) -> Iterator[bytes]:
-        """A pod's lines from its first, until it ends or the connection does."""
+        """Yields a pod's log from its first line, until the pod ends or the connection drops."""
         with suppress(HTTPError, Gone):
-            yield from self._call("GET", f"pods/{pod}/log", wait=1800, container=CONTAINER, follow=True)
+            yield from self._call("GET", f"pods/{pod}/log", timeout_s=1800, container=CONTAINER, follow=True)
 
     def watch(self, labels: str, changed: threading.Event) -> None:
-        """Sets `changed` whenever a pod changes, for ever. State comes from lists, so a gap loses nothing."""
+        """Sets `changed` whenever a pod changes, and never returns.
+
+        Callers read the state by listing pods, so an event that is missed while reconnecting loses nothing.
+        """
         while True:
             with suppress(InputError, HTTPError):
                 for _ in self._call(
-                    "GET", "pods", wait=270, labelSelector=labels, watch=True, timeoutSeconds=240
+                    "GET", "pods", timeout_s=270, labelSelector=labels, watch=True, timeoutSeconds=240
                 ):
                     changed.set()
             time.sleep(1)
@@ -145,12 +148,12 @@ class Api:
             socket = WSClient(self._client.configuration, get_websocket_url(url), headers, False, binary=True)
             while data := given.read(CHUNK):
                 socket.write_stdin(data)
-            heard = time.monotonic()
-            while socket.is_open() and time.monotonic() - heard < RETRY_SECONDS:
+            last_output_at = time.monotonic()
+            while socket.is_open() and time.monotonic() - last_output_at < RETRY_SECONDS:
                 socket.update(1)
                 if data := socket.read_stdout(0):
                     output.write(data)
-                    heard = time.monotonic()
+                    last_output_at = time.monotonic()
         except WebSocketBadStatusException as error:
             if error.status_code in (401, 403):
                 raise self._refusal(error.status_code, (error.resp_body or b"pods/exec").decode()) from None

@@ -41,7 +41,7 @@ class Client:
         stages = [self.manifests.stage(name, str(line)) for name, line in self.commands.items()]
         yaml = YAML(typ="safe")
         yaml.default_flow_style = False
-        # By way of JSON, since shared parts would be written as aliases.
+        # The round trip through JSON copies shared parts, which YAML would write as aliases.
         yaml.dump_all(
             json.loads(json.dumps([self.manifests.porter(), self.manifests.driver(), *stages])), sys.stdout
         )
@@ -61,12 +61,12 @@ class Client:
                 self._follow(volume, run, everything)
 
     def attach(self, run: str | None, everything: bool) -> None:
-        run = self._named(run)
+        run = self._run_name(run)
         with Volume(self.api, self.manifests) as volume:
             self._follow(volume, run, everything)
 
     def fetch(self, run: str | None, everything: bool) -> None:
-        run = self._named(run)
+        run = self._run_name(run)
         with Volume(self.api, self.manifests) as volume:
             if volume.runs().get(run, {}).get("state") != "done":
                 raise refusal(
@@ -76,51 +76,53 @@ class Client:
 
     def list_runs(self) -> None:
         with Volume(self.api, self.manifests) as volume:
-            driven, runs = self._driven(), volume.runs()
+            active, runs = self._active_runs(), volume.runs()
         rows = [
             (
                 run,
-                own["started"],
-                "stopped" if own["state"] == "running" and run not in driven else own["state"],
-                len(own["done"]),
+                record["started"],
+                "stopped" if record["state"] == "running" and run not in active else record["state"],
+                len(record["done"]),
             )
-            for run, own in runs.items()
+            for run, record in runs.items()
         ]
         table = pd.DataFrame(rows, columns=["run", "started", "state", "stages done"])
         console.print(table.to_string(index=False) if rows else "There are no runs.")
 
     def cancel(self, run: str | None) -> None:
-        run = self._named(run)
-        if run not in self._driven():
+        run = self._run_name(run)
+        if run not in self._active_runs():
             raise refusal(run, "is not running")
         self._delete_jobs(run)
         console.print(f"Cancelled {run}. Its finished work is kept for the next run.")
 
     def remove(self, run: str) -> None:
-        if self._named(run) in self._driven():
+        if self._run_name(run) in self._active_runs():
             raise refusal(run, "is still running", "Cancel it first.")
         with Volume(self.api, self.manifests) as volume:
             volume.remove(run)
 
-    def _named(self, run: str | None) -> str:
+    def _run_name(self, run: str | None) -> str:
         if not (run := run or next(reversed(snapshot.submitted()), None)):
             raise refusal("RUN", "this clone has submitted no run", "Name one from `make k8s-list`.")
         if not re.fullmatch(r"k8s-[0-9a-f-]+", run):
             raise refusal(f"'{run}'", "is not the name of a run", "See `make k8s-list`.")
         return run
 
-    def _driven(self) -> set[str]:
+    def _active_runs(self) -> set[str]:
         jobs = self.api.jobs(f"{ROLE}=driver")
         alive = [job for job in jobs if health.state(job, [], lambda _: []).kind not in ("done", "failed")]
         return {job["metadata"]["labels"][RUN] for job in alive}
 
     def _delete_jobs(self, run: str) -> None:
-        self.api.delete(replace(self.manifests, run=run).name("driver"))  # which owns the others
+        self.api.delete(replace(self.manifests, run=run).name("driver"))  # its Job owns the stages' Jobs
 
     def _require_same_package(self, volume: Volume) -> None:
-        here, there = json.loads(snapshot.identity()), volume.identity()
+        local, in_image = json.loads(snapshot.identity()), volume.identity()
         if differing := [
-            f"{name} {there.get(name)} (here {own})" for name, own in here.items() if there.get(name) != own
+            f"{name} {in_image.get(name)} (here {version})"
+            for name, version in local.items()
+            if in_image.get(name) != version
         ]:
             fix = "Build k8s/Dockerfile from this code, push it with a new tag, and set cluster.image."
             raise refusal(f"image {self.manifests.settings.image}", f"has {', '.join(differing)}", fix)
@@ -132,7 +134,7 @@ class Client:
             f"{RUN}={run},{ROLE}=driver",
         )
         while True:
-            # The driver is looked at first: if it has ended, the state that is read next is its last.
+            # Query the driver before reading the run's state: if it has ended, that state is then final.
             jobs, pods = self.api.jobs(labels), self.api.pods(labels)
             state, log = volume.follow(run, offset)
             offset += len(log := log[: log.rfind(b"\n") + 1])

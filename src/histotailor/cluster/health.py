@@ -14,7 +14,10 @@ IMAGE_FAULTS = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
 class State(NamedTuple):
-    """`queued` waits for its turn. `stuck` may pass, as when a node is being added, but not for long."""
+    """A Job's state. A `queued` Job waits for its turn, which may take hours.
+
+    A `stuck` Job may recover, as when a node is being added, but is given only a short wait.
+    """
 
     kind: Literal["starting", "queued", "stuck", "running", "done", "failed"]
     cause: str = ""
@@ -22,15 +25,14 @@ class State(NamedTuple):
 
 
 def status(pod: Object) -> Object:
-    """The state of the pod's own container: waiting, running or terminated."""
-    return next(
-        (own["state"] for own in pod["status"].get("containerStatuses", ()) if own["name"] == CONTAINER), {}
-    )
+    """The state of the pod's main container: waiting, running or terminated."""
+    containers = pod["status"].get("containerStatuses", ())
+    return next((container["state"] for container in containers if container["name"] == CONTAINER), {})
 
 
-def _condition(thing: Object, kind: str, value: str = "True") -> Object:
-    conditions = thing.get("status", {}).get("conditions", ())
-    return next((found for found in conditions if (found["type"], found["status"]) == (kind, value)), {})
+def _condition(job_or_pod: Object, kind: str, value: str = "True") -> Object:
+    conditions = job_or_pod.get("status", {}).get("conditions", ())
+    return next((entry for entry in conditions if (entry["type"], entry["status"]) == (kind, value)), {})
 
 
 def state(job: Object, pods: list[Object], warnings: Callable[[Object], list[Object]]) -> State:
@@ -40,17 +42,17 @@ def state(job: Object, pods: list[Object], warnings: Callable[[Object], list[Obj
     # The container says that it is done a second or two before the Job does.
     indexes = {
         pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index")
-        for pod, end in ended
-        if end["exitCode"] == 0
+        for pod, termination in ended
+        if termination["exitCode"] == 0
     }
     if len(indexes) >= spec.get("completions", 1) or _condition(job, "Complete"):
         return State("done")
-    for pod, end in ended:
-        if end.get("reason") == "OOMKilled" and end["exitCode"]:
+    for pod, termination in ended:
+        if termination.get("reason") == "OOMKilled" and termination["exitCode"]:
             limit = pod["spec"]["containers"][0]["resources"].get("limits", {}).get("memory", "the node's")
             return State("failed", f"ran out of memory ({limit})", f"Raise its memory {section}.")
-        if end.get("reason") == "StartError":
-            return State("failed", f"could not start ({end.get('message')})", "Check cluster.image.")
+        if termination.get("reason") == "StartError":
+            return State("failed", f"could not start ({termination.get('message')})", "Check cluster.image.")
     if failure := _condition(job, "FailureTarget") or _condition(job, "Failed"):
         if failure["reason"] == "PodFailurePolicy":
             return State("failed", "failed, as its log says above")
@@ -63,8 +65,9 @@ def state(job: Object, pods: list[Object], warnings: Callable[[Object], list[Obj
         )
 
     live = [pod for pod in pods if pod["status"]["phase"] != "Failed" and "terminated" not in status(pod)]
-    states = [_of_pod(pod, section, warnings) for pod in live] or [_without_pods(job, section, warnings)]
-    return min(states, key=lambda own: ("failed", "running", "stuck", "queued", "starting").index(own.kind))
+    states = [_pod_state(pod, section, warnings) for pod in live] or [_without_pods(job, section, warnings)]
+    precedence = ("failed", "running", "stuck", "queued", "starting")
+    return min(states, key=lambda pod_state: precedence.index(pod_state.kind))
 
 
 def _without_pods(job: Object, section: str, warnings: Callable[[Object], list[Object]]) -> State:
@@ -78,11 +81,11 @@ def _without_pods(job: Object, section: str, warnings: Callable[[Object], list[O
     return State("failed", f"its pod was refused: {message}", f"Correct {TEMPLATE}, or apply k8s/base.")
 
 
-def _of_pod(pod: Object, section: str, warnings: Callable[[Object], list[Object]]) -> State:
+def _pod_state(pod: Object, section: str, warnings: Callable[[Object], list[Object]]) -> State:
     if "running" in status(pod):
         return State("running")
-    if unplaced := _condition(pod, "PodScheduled", "False"):
-        message = unplaced.get("message", "")
+    if unscheduled := _condition(pod, "PodScheduled", "False"):
+        message = unscheduled.get("message", "")
         cause = re.split(" preemption:| no new claims", message)[0].strip(" .")
         if "persistentvolumeclaim" in message.lower():
             fix = f"Create the claim (k8s/overlays), or change its name in {TEMPLATE}."

@@ -1,4 +1,4 @@
-"""Brings a run's results home, as if `dvc repro` had made them."""
+"""Downloads a run's results into the study, as if `dvc repro` had made them here."""
 
 import hashlib
 import json
@@ -34,13 +34,14 @@ def bring(volume: Volume, run: str, everything: bool) -> bool:
         raise refusal(
             run, "was submitted from another clone", "Fetch it there, and share it with `dvc exp push`."
         )
-    start = f"{snapshot.REFS}/{run}"
+    snapshot_ref = f"{snapshot.REFS}/{run}"
     with Repo() as repo, tempfile.TemporaryDirectory(dir=repo.tmp_dir) as scratch:
-        folder, there = Path(scratch), f"{RUNS.name}/{run}"
+        folder, run_dir = Path(scratch), f"{RUNS.name}/{run}"
         volume.download(
-            [f"{there}/study/{name}" for name in (LOCK, paths.METRICS, "wandb")] + [f"{there}/logs"], folder
+            [f"{run_dir}/study/{name}" for name in (LOCK, paths.METRICS, "wandb")] + [f"{run_dir}/logs"],
+            folder,
         )
-        study = folder / there / "study"
+        study = folder / run_dir / "study"
         stages = _stages((study / LOCK).read_text(encoding="utf-8"))
         wanted = [
             out
@@ -50,18 +51,20 @@ def bring(volume: Volume, run: str, everything: bool) -> bool:
         _fill_cache(repo, volume, [out["md5"] for out in wanted], folder)
         for source, target in (
             (study / "wandb", Path("wandb")),
-            (folder / there / "logs", Path("logs", run)),
+            (folder / run_dir / "logs", Path("logs", run)),
         ):
             if source.exists():
                 shutil.copytree(source, target, dirs_exist_ok=True)
 
         files = {name.as_posix(): study / name for name in (LOCK, paths.METRICS)}
-        parent = git("rev-parse", f"{start}^")
-        git("update-ref", ExpRefInfo(parent, run), snapshot.commit_with(start, files, run, parent))
+        parent = git("rev-parse", f"{snapshot_ref}^")
+        git("update-ref", ExpRefInfo(parent, run), snapshot.commit_with(snapshot_ref, files, run, parent))
         console.print(f"{run} is a row of `dvc exp show`. Its logs are in logs/{run}.")
 
-        then = _stages(git("show", f"{start}:./{LOCK}")) if git("ls-tree", start, LOCK) else {}
-        if obstacle := _obstacle(repo, then, stages):
+        submitted = (
+            _stages(git("show", f"{snapshot_ref}:./{LOCK}")) if git("ls-tree", snapshot_ref, LOCK) else {}
+        )
+        if obstacle := _local_conflict(repo, submitted, stages):
             fix = f"To use the run's results instead, run `dvc exp apply {run}`."
             report(
                 [
@@ -74,7 +77,7 @@ def bring(volume: Volume, run: str, everything: bool) -> bool:
         for name, file in files.items():
             with atomic_path(Path(name)) as draft:
                 shutil.copyfile(file, draft)
-    _check_out(then)
+    _check_out(submitted)
     return True
 
 
@@ -108,7 +111,7 @@ def _fill_cache(repo: Repo, volume: Volume, hashes: list[str], folder: Path) -> 
             volume.download(map(missing.__getitem__, batch), folder)
             for md5 in batch:
                 if not (file := folder / missing[md5]).exists():
-                    continue  # of a removed method, which the lock still lists
+                    continue  # the output of a removed method, which dvc.lock still lists
                 with file.open("rb") as contents:
                     if hashlib.file_digest(contents, "md5").hexdigest() != md5.removesuffix(".dir"):
                         raise refusal(
@@ -125,15 +128,15 @@ def _fill_cache(repo: Repo, volume: Volume, hashes: list[str], folder: Path) -> 
     copy(entry["md5"] for listing in listings for entry in json.loads(listing.read_bytes()))
 
 
-def _obstacle(repo: Repo, then: dict[str, Any], new: dict[str, Any]) -> str | None:
+def _local_conflict(repo: Repo, submitted: dict[str, Any], run_stages: dict[str, Any]) -> str | None:
     """Local work that putting the results in place would overwrite."""
-    now = _stages(LOCK.read_text(encoding="utf-8")) if LOCK.exists() else {}
-    if all(now | {"scan": None} != other | {"scan": None} for other in (then, new)):
+    local_stages = _stages(LOCK.read_text(encoding="utf-8")) if LOCK.exists() else {}
+    if all(local_stages | {"scan": None} != other | {"scan": None} for other in (submitted, run_stages)):
         return str(LOCK)
-    # DVC does not see a user's file in an output, and those of removed methods go too.
-    outputs = {*map(str, repo.index.outs), *(out["path"] for out in _outputs(then))}
-    ours = [Path(path) for path in sorted(outputs) if Path(path).is_relative_to(paths.DATA)]
-    if foreign := foreign_files(Study.open().params, Path(), ours):
+    # DVC would not notice a user's file inside an output. Removed methods' outputs are deleted too.
+    outputs = {*map(str, repo.index.outs), *(out["path"] for out in _outputs(submitted))}
+    data_outputs = [Path(path) for path in sorted(outputs) if Path(path).is_relative_to(paths.DATA)]
+    if foreign := foreign_files(Study.open().params, Path(), data_outputs):
         return str(next(iter(foreign)))
     with repo.lock:
         for out in repo.index.outs:
@@ -142,16 +145,16 @@ def _obstacle(repo: Repo, then: dict[str, Any], new: dict[str, Any]) -> str | No
     return None
 
 
-def _check_out(before: dict[str, Any]) -> None:
-    """What is here goes, since DVC's cache has it. What came home takes its place."""
+def _check_out(submitted: dict[str, Any]) -> None:
+    """Replaces the workspace's outputs with the run's. The old ones stay in DVC's cache."""
     with Repo() as repo, repo.lock:
         for out in repo.index.outs:
             if out.use_cache:
                 out.remove()
                 if out.hash_info and not out.changed_cache():
                     out.checkout(force=True)
-        # The run's fan-ins were hashed without the outputs of removed methods.
-        for path in {out["path"] for out in _outputs(before)} - {str(out) for out in repo.index.outs}:
+        # Stages that depend on all methods were hashed without the outputs of removed ones, so delete those.
+        for path in {out["path"] for out in _outputs(submitted)} - {str(out) for out in repo.index.outs}:
             if Path(path).parent in (paths.PRETRAIN, paths.FINETUNE):
                 shutil.rmtree(path, ignore_errors=True)
     git("add", LOCK, paths.METRICS)

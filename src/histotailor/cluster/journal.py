@@ -32,26 +32,26 @@ class Journal:
             log.write(f"{time.strftime('%H:%M:%S')} {text}\n")
 
     def follow(self, stage: str, pods: list[Object]) -> None:
-        """Copies the logs of those that have started. A stream that has dropped is taken up again."""
+        """Starts copying the log of each running pod, and resumes any stream that has dropped."""
         for pod in pods:
             name, status = pod["metadata"]["name"], health.status(pod)
             reader = self._readers.get(name)
             if "running" in status and not (reader and reader.is_alive()):
-                self._readers[name] = threading.Thread(target=self._copy, args=(stage, name), daemon=True)
+                self._readers[name] = threading.Thread(target=self._copy_log, args=(stage, name), daemon=True)
                 self._readers[name].start()
 
     def finish(self, stage: str, pods: list[Object]) -> None:
-        """Copies what is left of the logs of those that have ended."""
+        """Copies the rest of the log of each pod that has ended."""
         for pod in pods:
             if "terminated" in health.status(pod):
                 if reader := self._readers.pop(pod["metadata"]["name"], None):
                     reader.join(30)
-                self._copy(stage, pod["metadata"]["name"])
+                self._copy_log(stage, pod["metadata"]["name"])
 
-    def _copy(self, stage: str, pod: str) -> None:
+    def _copy_log(self, stage: str, pod: str) -> None:
         file = (self._folder / LOG).with_name(f"{pod}.log")
-        seen = file.read_bytes().count(b"\n") if file.exists() else 0
-        with suppress(InputError), file.open("ab", buffering=0) as own:
-            for line in islice(self._api.log(pod), seen, None):
-                own.write(line.rstrip(b"\n") + b"\n")
+        copied_lines = file.read_bytes().count(b"\n") if file.exists() else 0
+        with suppress(InputError), file.open("ab", buffering=0) as pod_log:
+            for line in islice(self._api.log(pod), copied_lines, None):
+                pod_log.write(line.rstrip(b"\n") + b"\n")
                 self.say(f"{stage} | {line.decode(errors='replace').rstrip()}")

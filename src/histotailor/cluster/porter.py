@@ -20,32 +20,34 @@ IDLE_SECONDS = 300
 FOLLOW_SECONDS = 5
 
 
-def _pulse() -> Path:
+def _heartbeat_file() -> Path:
     return Path(tempfile.gettempdir(), "porter")
 
 
 def idle() -> None:
-    """Stays while it is in use, so that a client that is killed leaves nothing behind."""
+    """Keeps the pod alive until it has been unused for IDLE_SECONDS, so a killed client leaves no pod."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    while time.time() - _pulse().stat().st_mtime < IDLE_SECONDS:
+    while time.time() - _heartbeat_file().stat().st_mtime < IDLE_SECONDS:
         time.sleep(5)
 
 
-def _given(size: str) -> bytes:
-    """Older clusters cannot signal the end of the input, so its size is given."""
+def _read_input(size: str) -> bytes:
+    """Reads `size` bytes of standard input. Older clusters cannot signal where the input ends."""
     return sys.stdin.buffer.read(int(size))
 
 
 def receive(run: str, size: str) -> None:
-    """Unpacks a tar file as the run's folder: whole or not at all."""
+    """Unpacks a tar file from standard input as the run's folder, atomically."""
     draft = RUNS / f".{run}"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     with tempfile.TemporaryFile(dir=RUNS) as file:
-        while (left := int(size) - file.tell()) and (data := sys.stdin.buffer.read(min(left, 1 << 20))):
+        while (remaining := int(size) - file.tell()) and (
+            data := sys.stdin.buffer.read(min(remaining, 1 << 20))
+        ):
             file.write(data)
-            _pulse().touch()
-        if left:
+            _heartbeat_file().touch()
+        if remaining:
             sys.exit("the upload was cut short")
         file.seek(0)
         with tarfile.open(fileobj=file) as archive:
@@ -55,10 +57,10 @@ def receive(run: str, size: str) -> None:
 
 
 def send(size: str) -> None:
-    """Writes a tar file of those of the listed paths that exist."""
+    """Reads a JSON list of paths from standard input, and writes a tar file of those that exist."""
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", bufsize=1 << 20, dereference=True) as archive:
-        for name in json.loads(_given(size)):
-            _pulse().touch()
+        for name in json.loads(_read_input(size)):
+            _heartbeat_file().touch()
             if (VOLUME / name).exists():
                 archive.add(VOLUME / name, name)
 
@@ -94,5 +96,5 @@ def remove(run: str) -> None:
 
 
 if __name__ == "__main__":
-    _pulse().touch()
+    _heartbeat_file().touch()
     globals()[sys.argv[1]](*sys.argv[2:])

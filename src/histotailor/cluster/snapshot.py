@@ -1,4 +1,4 @@
-"""A study as it stood when it was submitted: a git commit at home, and a folder on the cluster's volume."""
+"""A study as it stood when it was submitted: a local git commit, and a folder on the cluster's volume."""
 
 import io
 import json
@@ -28,7 +28,7 @@ from histotailor.study.study import Study
 REFS = "refs/histotailor"
 # Files that git does not track yet go along only if they are the study's own code. Others may name patients.
 UNTRACKED = [":(glob)**/*.py", "dvc.lock", "dvc.yaml", "params.yaml", "pinned.txt", LOCK]
-# They write the files that DVC hashes, or the weights that are opened at home.
+# These libraries write the files that DVC hashes, or the weights that are later opened locally.
 LIBRARIES = ("dvc", "pandas", "pyarrow", "timm")
 # DVC's database of hashes is SQLite, which a network file system would break.
 DVC_CONFIG = f"""[core]
@@ -40,7 +40,7 @@ dir = {CACHE}
 
 
 def identity() -> str:
-    """What must be the same in the image as here."""
+    """The package's fingerprint and the libraries' versions, which the image must share with this machine."""
     return json.dumps({"histotailor": of_package()[:12]} | {name: version(name) for name in LIBRARIES})
 
 
@@ -118,18 +118,20 @@ def _inputs(
     study: Study, settings: ClusterSettings, run: str
 ) -> tuple[dict[str, str | None], dict[str, Path]]:
     """Where the pods find the slides and labels, and what must be sent for that. Slides are never sent."""
-    there: dict[str, str | None] = {"slides": settings.slides, "labels": settings.labels}
+    on_cluster: dict[str, str | None] = {"slides": settings.slides, "labels": settings.labels}
     uploads: dict[str, Path] = {}
     slides = cohort_locations(study).slides
     for key, here in cohort_locations(study)._asdict().items():
         given = getattr(study.params.cohort, key)
-        if not here or there[key]:
+        if not here or on_cluster[key]:
             continue
         if given.startswith(f"{PHANTOM}/"):  # drawn there, unless it is here and may have been edited
             uploads |= {f"study/{PHANTOM}": Path(PHANTOM)} if Path(PHANTOM).exists() else {}
         elif here.is_file() or (key == "labels" and here.is_dir()):
-            uploads |= {f"inputs/{key}/{name}": file for name, file in _files(key, here, slides).items()}
-            there[key] = str(RUNS / run / "inputs" / key / (here.name if here.is_file() else ""))
+            uploads |= {
+                f"inputs/{key}/{name}": file for name, file in _files_to_upload(key, here, slides).items()
+            }
+            on_cluster[key] = str(RUNS / run / "inputs" / key / (here.name if here.is_file() else ""))
         elif not PurePosixPath(given).is_absolute():
             raise refusal(
                 f"local.yaml: cluster.{key}", "is not set", f"Give the path at which the pods see {given}."
@@ -141,10 +143,10 @@ def _inputs(
                 fix = "Move it into weights/, or give a path that the pods have too."
                 raise refusal(f"methods.{name}", "its checkpoint is outside the study", fix)
             uploads[f"study/{checkpoint}"] = study.resolve(checkpoint)
-    return there, uploads
+    return on_cluster, uploads
 
 
-def _files(key: str, listed: Path, slides: Path | None) -> dict[str, Path]:
+def _files_to_upload(key: str, listed: Path, slides: Path | None) -> dict[str, Path]:
     """A folder's labels, or a table and the tile images that it lists from its own folder."""
     if listed.is_dir():
         # Beside slides, a TIFF may be one of them.

@@ -34,7 +34,7 @@ class Volume:
             self._api.delete(self._job)
         self._job, self._pod = "", ""
 
-    def _start(self) -> None:
+    def _start_porter(self) -> None:
         manifests = replace(self._manifests, run=f"visit-{secrets.token_hex(4)}")
         self._api.create(manifests.porter())
         self._job, labels = manifests.name("porter"), f"{RUN}={manifests.run}"
@@ -54,7 +54,7 @@ class Volume:
         """Yields the command's output. A porter that is lost is replaced."""
         for _ in range(TRIES):
             if not self._pod:
-                self._start()
+                self._start_porter()
             with tempfile.TemporaryFile(dir=".dvc/tmp") as output:
                 (given := given or io.BytesIO()).seek(0)
                 try:
@@ -67,7 +67,7 @@ class Volume:
                 return
         raise refusal("porter", f"was lost {TRIES} times in a row", "A run goes on meanwhile: attach again.")
 
-    def _ask(self, *words: object, given: BinaryIO | None = None) -> bytes:
+    def _call_porter(self, *words: object, given: BinaryIO | None = None) -> bytes:
         with self._run(["histotailor.cluster.porter", *map(str, words)], given) as output:
             return output.read()
 
@@ -76,10 +76,10 @@ class Volume:
             return json.load(output)
 
     def upload(self, run: str, archive: BinaryIO) -> None:
-        self._ask("receive", run, archive.seek(0, io.SEEK_END), given=archive)
+        self._call_porter("receive", run, archive.seek(0, io.SEEK_END), given=archive)
 
     def download(self, paths: Iterable[str], folder: Path) -> None:
-        """Copies those that exist into `folder`, under their paths on the volume."""
+        """Copies the paths that exist on the volume into `folder`, under the same relative paths."""
         listed = json.dumps(list(paths)).encode()
         with (
             self._run(["histotailor.cluster.porter", "send", str(len(listed))], io.BytesIO(listed)) as output,
@@ -89,11 +89,11 @@ class Volume:
 
     def follow(self, run: str, offset: int) -> tuple[dict[str, Any], bytes]:
         """The run's state, and its log from `offset`."""
-        state, _, log = self._ask("follow", run, offset).partition(b"\n")
+        state, _, log = self._call_porter("follow", run, offset).partition(b"\n")
         return json.loads(state), log
 
     def runs(self) -> dict[str, dict[str, Any]]:
-        return json.loads(self._ask("runs"))
+        return json.loads(self._call_porter("runs"))
 
     def remove(self, run: str) -> None:
-        self._ask("remove", run)
+        self._call_porter("remove", run)
