@@ -17,7 +17,7 @@ def stretch(field: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def noise(rng: np.random.Generator, shape: Shape, scale_um: float, mpp: float = LAYOUT_MPP) -> np.ndarray:
-    """Smooth noise of about unit spread, with features about `scale_um` across."""
+    """Smooth noise with a standard deviation of about 1, and features about `scale_um` across."""
     return stretch(rng.standard_normal([int(n * mpp / scale_um) + 2 for n in shape], np.float32), shape)
 
 
@@ -33,7 +33,10 @@ def rounded(mask: np.ndarray, radius_um: float) -> np.ndarray:
 def mosaic(
     rng: np.random.Generator, shape: Shape, size_um: float, wobble: float = 0.08
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Irregular cells about `size_um` across: each pixel's distance to a wall and to its cell's centre."""
+    """Warped Voronoi cells about `size_um` across.
+
+    Returns each pixel's distance in µm to the nearest wall, and to its cell's centre.
+    """
     coarse = (shape[0] // 2 + 1, shape[1] // 2 + 1)
     mpp = 2 * LAYOUT_MPP
     points = np.indices(coarse) * mpp
@@ -48,10 +51,10 @@ def mosaic(
 
 def scatter(rng: np.random.Generator, mask: np.ndarray, spacing_um: float) -> np.ndarray:
     """Pixels [N, 2] of the mask, packed at random but never closer than about `spacing_um`."""
-    window = 2 * round(spacing_um / LAYOUT_MPP) - 1
+    window_px = 2 * round(spacing_um / LAYOUT_MPP) - 1
     free, chosen = mask.copy(), np.zeros_like(mask)
     for _ in range(3):
-        lots = rng.random(mask.shape, np.float32) * free
-        chosen |= free & (lots == ndimage.maximum_filter(lots, window))
-        free &= ~ndimage.maximum_filter(chosen, window)
+        priorities = rng.random(mask.shape, np.float32) * free
+        chosen |= free & (priorities == ndimage.maximum_filter(priorities, window_px))
+        free &= ~ndimage.maximum_filter(chosen, window_px)
     return np.argwhere(chosen)

@@ -20,9 +20,9 @@ class Zone(NamedTuple):
 
 def zones(rng: Generator, size_um: float, classes: list[str]) -> list[Zone]:
     angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
-    radii = 0.45 * size_um / (np.cos(angles) ** 4 + np.sin(angles) ** 4) ** 0.25
-    radii *= 1 + sum(0.05 / k * np.sin(k * angles + rng.uniform(0, 7)) for k in range(2, 9))
-    section = shapely.Polygon(size_um / 2 + radii[:, None] * np.c_[np.cos(angles), np.sin(angles)])
+    radii_um = 0.45 * size_um / (np.cos(angles) ** 4 + np.sin(angles) ** 4) ** 0.25
+    radii_um *= 1 + sum(0.05 / k * np.sin(k * angles + rng.uniform(0, 7)) for k in range(2, 9))
+    section = shapely.Polygon(size_um / 2 + radii_um[:, None] * np.c_[np.cos(angles), np.sin(angles)])
 
     count = max(2, round(0.9 * size_um / ZONE_UM))
     lattice = np.indices((count, count)).reshape(2, -1).T + rng.uniform(0.15, 0.85, (count**2, 2))
@@ -42,11 +42,11 @@ def zones(rng: Generator, size_um: float, classes: list[str]) -> list[Zone]:
 
 
 def lay_out(rng: Generator, section: list[Zone], size_um: float) -> Layout:
-    side = round(size_um / LAYOUT_MPP)
-    air = np.ones((side, side), bool)
-    epithelium, basal = np.zeros((2, side, side), bool)
+    side_px = round(size_um / LAYOUT_MPP)
+    air = np.ones((side_px, side_px), bool)
+    epithelium, basal = np.zeros((2, side_px, side_px), bool)
     for zone in section:
-        canvas = Image.new("1", (side, side))
+        canvas = Image.new("1", (side_px, side_px))
         corners = np.array(zone.outline.exterior.coords) / LAYOUT_MPP
         ImageDraw.Draw(canvas).polygon(corners.ravel().tolist(), fill=1)
         left, top, right, bottom = canvas.getbbox() or (0, 0, 1, 1)

@@ -14,28 +14,28 @@ SATURATION = 2.2  # tissue binds only so much stain, so even lymphocytes are not
 
 def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
     """Haematoxylin and eosin, float32 [H, W, 2], at a scanner's pixel size."""
-    coarse = layout.air.shape
-    shape = (round(coarse[0] * LAYOUT_MPP / mpp),) * 2
+    layout_shape = layout.air.shape
+    shape = (round(layout_shape[0] * LAYOUT_MPP / mpp),) * 2
     stroma = ~layout.air & ~layout.epithelium
 
     # Fibres and flat nuclei run along the nearest surface, and tall nuclei stand across it.
     contour = ndimage.gaussian_filter(depth_um(stroma) - depth_um(~stroma), 2).astype(np.float32)
-    across = np.arctan2(*np.gradient(contour))
-    fibres = np.sin(stretch(contour + 3 * noise(rng, coarse, 22), shape) * 0.9)
+    normal_angles = np.arctan2(*np.gradient(contour))
+    fibres = np.sin(stretch(contour + 3 * noise(rng, layout_shape, 22), shape) * 0.9)
     grain = noise(rng, shape, 2.5, mpp)
 
     nuclei, blood = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-    tumour = scatter(rng, depth_um(layout.epithelium) >= 4, 8)
-    flat = scatter(rng, stroma, 22)
+    tumour_nuclei = scatter(rng, depth_um(layout.epithelium) >= 4, 8)
+    stromal_nuclei = scatter(rng, stroma, 22)
     # Lymphocytes gather where tumour cells are few, so that a count of nuclei does not give the class.
-    spared = (1 - 6 * _local_mean(layout.epithelium, LAYOUT_MPP)).clip(0)
-    inflamed = noise(rng, coarse, 200) + rng.uniform(-0.8, 0.4) + 2.5 * spared
-    lymphocytes = scatter(rng, stroma & (rng.random(coarse) < 0.02 * inflamed), 6)
-    red_cells = scatter(rng, stroma & (noise(rng, coarse, 16) > 1.7), 6)
-    _stamp(rng, nuclei, tumour, across, (4.4, 3.2), 1.25, mpp)
-    _stamp(rng, nuclei, flat, across, (1.6, 4.8), 1.3, mpp)
-    _stamp(rng, nuclei, lymphocytes, across, (2.7, 2.6), 1.8, mpp)
-    _stamp(rng, blood, red_cells, across, (2.8, 2.4), 0.7, mpp)
+    tumour_scarcity = (1 - 6 * _local_mean(layout.epithelium, LAYOUT_MPP)).clip(0)
+    inflamed = noise(rng, layout_shape, 200) + rng.uniform(-0.8, 0.4) + 2.5 * tumour_scarcity
+    lymphocytes = scatter(rng, stroma & (rng.random(layout_shape) < 0.02 * inflamed), 6)
+    red_cells = scatter(rng, stroma & (noise(rng, layout_shape, 16) > 1.7), 6)
+    _draw_ellipses(rng, nuclei, tumour_nuclei, normal_angles, (4.4, 3.2), 1.25, mpp)
+    _draw_ellipses(rng, nuclei, stromal_nuclei, normal_angles, (1.6, 4.8), 1.3, mpp)
+    _draw_ellipses(rng, nuclei, lymphocytes, normal_angles, (2.7, 2.6), 1.8, mpp)
+    _draw_ellipses(rng, blood, red_cells, normal_angles, (2.8, 2.4), 0.7, mpp)
 
     cytoplasm = stretch(layout.epithelium, shape).clip(0, 1) * (1 + 0.12 * grain)
     collagen = stretch(stroma, shape).clip(0, 1) * (
@@ -45,11 +45,13 @@ def concentrations(rng: Generator, layout: Layout, mpp: float) -> np.ndarray:
     eosin = (0.4 * cytoplasm + 0.42 * collagen + blood) * (1 - nuclei.clip(0, 1))
 
     # Staining varies from slide to slide and within one, by more than the patterns differ in it.
-    cover = _local_mean(stretch(~layout.air, shape), mpp) + 1e-3
+    tissue_share = _local_mean(stretch(~layout.air, shape), mpp) + 1e-3
     amounts = []
     for amount, usual in ((haematoxylin, 0.46), (eosin, 0.3)):
-        evened = (usual * cover / (_local_mean(amount, mpp) + 1e-4)).clip(0.72, 1.6)
-        amounts.append(amount * evened * rng.lognormal(0, 0.15) * np.exp(0.17 * noise(rng, shape, 420, mpp)))
+        correction = (usual * tissue_share / (_local_mean(amount, mpp) + 1e-4)).clip(0.72, 1.6)
+        amounts.append(
+            amount * correction * rng.lognormal(0, 0.15) * np.exp(0.17 * noise(rng, shape, 420, mpp))
+        )
     return (SATURATION * np.tanh(np.stack(amounts, -1).clip(0) / SATURATION)).astype(np.float32)
 
 
@@ -69,7 +71,7 @@ def transmitted(amounts: np.ndarray, stains: np.ndarray) -> np.ndarray:
     return (GLASS * np.exp(amounts @ -stains.T.astype(np.float32)) + 0.5).astype(np.uint8)
 
 
-def _stamp(
+def _draw_ellipses(
     rng: Generator,
     canvas: np.ndarray,
     points: np.ndarray,
@@ -84,12 +86,12 @@ def _stamp(
         return rng.uniform(1 - spread, 1 + spread, (len(points), 1)).astype(np.float32)
 
     centres = ((points + rng.random(points.shape)) * LAYOUT_MPP / mpp).astype(np.float32)
-    reach = int(1.3 * max(radii_um) / mpp) + 1
-    offsets = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
+    reach_px = int(1.3 * max(radii_um) / mpp) + 1
+    offsets = np.indices((2 * reach_px + 1,) * 2).reshape(2, -1) - reach_px
     pixels = (centres.astype(int)[:, :, None] + offsets).clip(0, len(canvas) - 1)
     dy, dx = np.moveaxis((pixels.astype(np.float32) - centres[:, :, None]) * mpp, 1, 0)
     angle = angles[tuple(points.T)][:, None] + varied(0.4) - 1
     along = (dx * np.cos(angle) + dy * np.sin(angle)) / (radii_um[0] * varied(0.25))
-    athwart = (dy * np.cos(angle) - dx * np.sin(angle)) / (radii_um[1] * varied(0.2))
-    values = (4 * (1.1 - np.hypot(along, athwart))).clip(0, 1) * strength * varied(0.3)
+    across = (dy * np.cos(angle) - dx * np.sin(angle)) / (radii_um[1] * varied(0.2))
+    values = (4 * (1.1 - np.hypot(along, across))).clip(0, 1) * strength * varied(0.3)
     np.maximum.at(canvas.reshape(-1), (pixels[:, 0] * len(canvas) + pixels[:, 1]).ravel(), values.ravel())

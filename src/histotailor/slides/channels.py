@@ -29,7 +29,7 @@ class Channel(NamedTuple):
 
 
 def rgb_order(channels: Sequence[Channel], count: int, is_rgb: bool) -> list[int]:
-    """The numbers of the red, green and blue channels: by their names, else colours, else as they lie.
+    """The indices of the red, green and blue channels: by name, else by display colour, else in order.
 
     `is_rgb` is whether the TIFF's own tags call the channels red, green and blue.
     """
@@ -38,7 +38,10 @@ def rgb_order(channels: Sequence[Channel], count: int, is_rgb: bool) -> list[int
     if any(channel.is_fluorescent or DYES.search(channel.name) for channel in channels):
         raise Unsupported(f"is a fluorescence image{listed}, and not brightfield", BRIGHTFIELD_ONLY)
     if len(channels) == count:
-        for primaries in (list(map(_named, names)), [_shown(channel.colour) for channel in channels]):
+        for primaries in (
+            list(map(_primary_by_name, names)),
+            [_primary_by_colour(channel.colour) for channel in channels],
+        ):
             if all(primaries.count(primary) == 1 for primary in range(3)) and count <= 4:
                 return [primaries.index(primary) for primary in range(3)]
     # Names such as "Channel 1" and "Channel 2" say nothing, while different words name stains or markers.
@@ -49,19 +52,19 @@ def rgb_order(channels: Sequence[Channel], count: int, is_rgb: bool) -> list[int
     raise Unsupported(cause, BRIGHTFIELD_ONLY)
 
 
-def _named(name: str) -> int | None:
+def _primary_by_name(name: str) -> int | None:
     words = set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    found = [primary for primary, own in enumerate(COLOUR_WORDS) if words & own]
-    return found[0] if len(found) == 1 else None
+    primaries = [primary for primary, colour_words in enumerate(COLOUR_WORDS) if words & colour_words]
+    return primaries[0] if len(primaries) == 1 else None
 
 
-def _shown(colour: tuple[int, ...]) -> int | None:
-    found = [primary for primary, value in enumerate(colour) if value > max(colour) / 2]
-    return found[0] if len(found) == 1 else None
+def _primary_by_colour(colour: tuple[int, ...]) -> int | None:
+    primaries = [primary for primary, value in enumerate(colour) if value > max(colour) / 2]
+    return primaries[0] if len(primaries) == 1 else None
 
 
 def require_bright(sample: np.ndarray) -> None:
-    """Refuses fluorescence that is not named so, given a sample of its pixels as uint8 [..., 3].
+    """Refuses fluorescence that the metadata does not reveal, from a sample of uint8 pixels [..., 3].
 
     A scanner's black fill is dark too, but much of what it surrounds is glass.
     """

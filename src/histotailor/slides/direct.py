@@ -25,7 +25,7 @@ ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 JFIF, ADOBE, START_OF_SCAN, END_OF_IMAGE, FRAMES = 0xE0, 0xEE, 0xDA, 0xD9, (0xC0, 0xC1, 0xC2)
 START_OF_IMAGE = b"\xff\xd8"
 SHRINKS = (1, 2, 4, 8)
-# Storage on a network charges by the read, so neighbours that lie together in the file are read together.
+# Each read from network storage is slow, so tiles that lie together in the file are read together.
 RUN_TILES, LONGEST_RUN_BYTES, KEPT_RUNS = 16, 1 << 20, 32
 # Neighbouring reads share the tiles along their edges.
 KEPT_BYTES = 32 << 20
@@ -51,7 +51,7 @@ class DirectLevel:
     ) -> None:
         self.shrink, self._file, self._decode = shrink, file, decode
         self._fallback, self._redrawn = fallback, redrawn
-        # A wavelet's pixel stands on the first of those that it replaces, and not at their centre.
+        # A reduced JPEG 2000 pixel lies on the first of the pixels that it replaces, not at their centre.
         self.phase = 0 if page.compression == tifffile.COMPRESSION.JPEG else (1 - 1 / shrink) / 2
         self._width, self._height = page.tilewidth // shrink, page.tilelength // shrink
         self._columns = -(-page.imagewidth // page.tilewidth)
@@ -94,39 +94,39 @@ class DirectLevel:
         return tile
 
     def _read_run(self, number: int) -> tuple[int, memoryview | None]:
-        own = slice(number * RUN_TILES, (number + 1) * RUN_TILES)
+        run_tiles = slice(number * RUN_TILES, (number + 1) * RUN_TILES)
         spans = [
-            (at, at + length)
-            for at, length in zip(self._offsets[own], self._lengths[own], strict=True)
+            (offset, offset + length)
+            for offset, length in zip(self._offsets[run_tiles], self._lengths[run_tiles], strict=True)
             if length
         ]
         start, end = min(spans)[0], max(spans)[1]
-        together = end - start <= LONGEST_RUN_BYTES
-        return start, memoryview(os.pread(self._file, end - start, start)) if together else None
+        is_compact = end - start <= LONGEST_RUN_BYTES
+        return start, memoryview(os.pread(self._file, end - start, start)) if is_compact else None
 
 
-def _segments(data: bytes, frame: bytes) -> tuple[bytes, bytes]:
+def _split_jpeg(data: bytes, frame: bytes) -> tuple[bytes, bytes]:
     """A JPEG stream's segments, less those that name a colour space, and then its scan.
 
     `frame` is the depth, height, width and number of components that it must have.
     """
-    kept, at = [], len(START_OF_IMAGE)
-    while data[at + 1] not in (START_OF_SCAN, END_OF_IMAGE):
-        kind, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if data[at] != 0xFF or (kind in FRAMES and not data.startswith(frame, at + 4)):
+    kept, position = [], len(START_OF_IMAGE)
+    while data[position + 1] not in (START_OF_SCAN, END_OF_IMAGE):
+        kind, end = data[position + 1], position + 2 + int.from_bytes(data[position + 2 : position + 4])
+        if data[position] != 0xFF or (kind in FRAMES and not data.startswith(frame, position + 4)):
             raise ValueError("a tile has an unusual header")
         if kind not in (JFIF, ADOBE):
-            kept.append(data[at:end])
-        at = end
-    return b"".join(kept), data[at:]
+            kept.append(data[position:end])
+        position = end
+    return b"".join(kept), data[position:]
 
 
-def _jpeg(header: bytes, width: int, height: int, data: bytes, shrink: int) -> np.ndarray:
-    stream = b"".join([header, *_segments(data, struct.pack(">BHHB", 8, height, width, 3))])
+def _decode_jpeg(header: bytes, width: int, height: int, data: bytes, shrink: int) -> np.ndarray:
+    stream = b"".join([header, *_split_jpeg(data, struct.pack(">BHHB", 8, height, width, 3))])
     return simplejpeg.decode_jpeg(stream, min_width=width // shrink, min_height=height // shrink)
 
 
-def _jpeg_2000(mode: str, data: bytes, shrink: int) -> np.ndarray:
+def _decode_jpeg_2000(mode: str, data: bytes, shrink: int) -> np.ndarray:
     with Image.open(io.BytesIO(data), formats=["JPEG2000"]) as image:
         image.reduce = shrink.bit_length() - 1  # type: ignore[assignment, method-assign]
         image.load()
@@ -138,24 +138,24 @@ def _decoder(file: int, page: tifffile.TiffPage) -> tuple[Decoder, tuple[int, ..
     kind, colours = tifffile.COMPRESSION, tifffile.PHOTOMETRIC
     if page.compression == kind.JPEG and page.photometric in (colours.RGB, colours.YCBCR):
         try:
-            tables = _segments(page.jpegtables, b"")[0] if page.jpegtables else b""
+            tables = _split_jpeg(page.jpegtables, b"")[0] if page.jpegtables else b""
         except (ValueError, LookupError):
             return None
         header = START_OF_IMAGE + ADOBE_SEGMENT + bytes([page.photometric == colours.YCBCR]) + tables
-        return partial(_jpeg, header, page.tilewidth, page.tilelength), SHRINKS
+        return partial(_decode_jpeg, header, page.tilewidth, page.tilelength), SHRINKS
     if page.compression not in (kind.APERIO_JP2000_RGB, kind.APERIO_JP2000_YCBC):
         return None
-    first = int(np.argmax(page.databytecounts))
-    header = os.pread(file, 1024, page.dataoffsets[first])
+    largest_tile = int(np.argmax(page.databytecounts))
+    header = os.pread(file, 1024, page.dataoffsets[largest_tile])
     # In the SIZ segment, each component's subsampling; in COD, the number of halvings.
-    subsampled, halvings = (
+    subsampled, halvings_offset = (
         {*header[43:45], *header[46:48], *header[49:51]} != {1},
         header.find(b"\xff\x52") + 9,
     )
-    if subsampled or not 9 <= halvings < len(header):
+    if subsampled or not 9 <= halvings_offset < len(header):
         return None
     mode = "RGB" if page.compression == kind.APERIO_JP2000_RGB else "YCbCr"
-    return partial(_jpeg_2000, mode), SHRINKS[: header[halvings] + 1]
+    return partial(_decode_jpeg_2000, mode), SHRINKS[: header[halvings_offset] + 1]
 
 
 def _redrawn(pages: list[tifffile.TiffPage]) -> list[set[int]]:
@@ -176,11 +176,14 @@ def _redrawn(pages: list[tifffile.TiffPage]) -> list[set[int]]:
 
 
 def direct_levels(path: Path, file: int, reader: Reader) -> dict[int, list[DirectLevel]]:
-    """What the fast path can make of each of OpenSlide's levels, by its number. `file` is the open path."""
+    """The directly readable versions of each OpenSlide level, by level number: one for each shrink.
+
+    `file` is an open file descriptor of `path`.
+    """
     is_aperio = reader.properties["openslide.vendor"] == "aperio"
     with tifffile.TiffFile(path) as tiff:
         by_size: dict[tuple[int, int], tifffile.TiffPage] = {}
-        for number, page in enumerate(own.aspage() for own in tiff.pages):
+        for number, page in enumerate(frame.aspage() for frame in tiff.pages):
             if page.is_tiled and (is_aperio or not number or page.is_reduced):
                 by_size.setdefault((page.imagewidth, page.imagelength), page)
         if not by_size.keys() >= set(reader.sizes):
@@ -189,12 +192,12 @@ def direct_levels(path: Path, file: int, reader: Reader) -> dict[int, list[Direc
         redrawn = _redrawn(pages) if is_aperio else [set()] * len(pages)
         return {
             number: [
-                DirectLevel(file, page, found[0], shrink, partial(reader.region, number), redrawn[number])
-                for shrink in found[1]
+                DirectLevel(file, page, decoding[0], shrink, partial(reader.region, number), redrawn[number])
+                for shrink in decoding[1]
             ]
             for number, page in enumerate(pages)
             if page.planarconfig == tifffile.PLANARCONFIG.CONTIG
             and (page.samplesperpixel, page.bitspersample) == (3, 8)
             and page.tilewidth % 8 == page.tilelength % 8 == 0
-            and (found := _decoder(file, page))
+            and (decoding := _decoder(file, page))
         }

@@ -44,7 +44,7 @@ def conversion(path: Path, command: str) -> str:
 
 
 def series(path: Path) -> str:
-    """The id of a DICOM file's series. A damaged file is its own series, and is named when opened."""
+    """The id of a DICOM file's series. A damaged file is its own series, and is reported when opened."""
     import pydicom
 
     try:
@@ -58,7 +58,7 @@ def series(path: Path) -> str:
 
 
 @lru_cache(64)
-def _series_in(folder: Path, changed: int) -> dict[Path, str]:
+def _series_in(folder: Path, mtime_ns: int) -> dict[Path, str]:
     return {file: series(file) for file in sorted(folder.iterdir()) if file.suffix.lower() == ".dcm"}
 
 
@@ -68,9 +68,9 @@ def parts(path: Path) -> list[Path]:
         case ".mrxs":
             return [path, *sorted(filter(Path.is_file, path.with_suffix("").glob("*")))]
         case ".vms" | ".vmu":
-            named = re.findall(r"^(?:Image|Map)File.*?=(.+?)\s*$", path.read_text(errors="replace"), re.M)
-            return [path, *(path.parent / name for name in named)]
+            names = re.findall(r"^(?:Image|Map)File.*?=(.+?)\s*$", path.read_text(errors="replace"), re.M)
+            return [path, *(path.parent / name for name in names)]
         case ".dcm":
-            found = _series_in(path.parent, path.parent.stat().st_mtime_ns)
-            return [file for file, own in found.items() if own == found.get(path)] or [path]
+            series_of = _series_in(path.parent, path.parent.stat().st_mtime_ns)
+            return [file for file, uid in series_of.items() if uid == series_of.get(path)] or [path]
     return [path]

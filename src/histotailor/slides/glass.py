@@ -42,7 +42,10 @@ def is_fill(planes: np.ndarray) -> np.ndarray:
 
 
 def blank_areas(planes: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Numbers the wide areas of a survey, among the given pixels, that are about as even as its evenest."""
+    """Labels the large, even areas of a survey within the mask `among`. Other pixels get 0.
+
+    An area is even if its local range is not much above that of the evenest tenth of the pixels.
+    """
     unevenness, is_scanned = local_range(planes[1], 3), ~is_fill(planes)
     counts = np.bincount(unevenness[among & is_scanned], minlength=1).cumsum()
     noise = np.searchsorted(counts, counts[-1] / 10)
@@ -59,7 +62,7 @@ def glass_colour(rgb: np.ndarray) -> np.ndarray:
     darkest, brightest = planes.min(0), planes.max(0)
     is_glass = (darkest > 200) & (brightest - darkest < 16)
     is_light = (darkest > DIMMEST_GLASS) & (darkest > brightest // 5 * 3) & (planes[1] > brightest // 4 * 3)
-    if (tint := _surrounding(planes, blank_areas(planes, is_light) > 0)) is not None:
+    if (tint := _surrounding_colour(planes, blank_areas(planes, is_light) > 0)) is not None:
         is_glass = (np.abs(planes - tint[:, None, None]) <= SAME_COLOUR).all(0)
     pixels = planes[:, is_glass & (darkest < 255)]
     if not pixels.size:
@@ -67,7 +70,7 @@ def glass_colour(rgb: np.ndarray) -> np.ndarray:
     return np.median(pixels[:, pixels[1] >= np.percentile(pixels[1], 75)], axis=1)
 
 
-def _surrounding(planes: np.ndarray, is_blank: np.ndarray) -> np.ndarray | None:
+def _surrounding_colour(planes: np.ndarray, is_blank: np.ndarray) -> np.ndarray | None:
     """The commonest colour of the blank areas that border on tissue, unless the tissue has brighter gaps."""
     # The seam between two blank areas, such as the glass and a grey fill, is too thin to survive erosion.
     is_tissue = eroded(~is_blank & ~is_fill(planes), 7)

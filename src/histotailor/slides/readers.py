@@ -68,7 +68,7 @@ def open_reader(path: Path) -> Reader:
         raise refusal(path, *error.args) from None
     except READ_ERRORS as error:
         require_whole(path)
-        raise refusal(path, *_explained(path, error)) from None
+        raise refusal(path, *_cause_and_fix(path, error)) from None
 
 
 def _reader(path: Path) -> Reader:
@@ -81,8 +81,8 @@ def _reader(path: Path) -> Reader:
         is_tiled = tiff.pages.first.is_tiled
         # Some builds of OpenSlide do not recognise a big-endian TIFF.
         suits_openslide = is_ordinary(tiff) and (vendor or tiff.byteorder == "<")
-        is_special = tiff.is_ome or not (suits_openslide if is_tiled else _suits_pillow(tiff))
-    return Tiff(path) if is_special else OpenSlide(path) if is_tiled else Plain(path)
+        needs_tifffile = tiff.is_ome or not (suits_openslide if is_tiled else _suits_pillow(tiff))
+    return Tiff(path) if needs_tifffile else OpenSlide(path) if is_tiled else Plain(path)
 
 
 def _is_tiff(path: Path) -> bool:
@@ -96,7 +96,7 @@ def _suits_pillow(tiff: tifffile.TiffFile) -> bool:
     return is_ordinary(tiff) and (page.compression in PILLOW_COMPRESSIONS or not is_colour)
 
 
-def _explained(path: Path, error: Exception) -> tuple[str, str]:
+def _cause_and_fix(path: Path, error: Exception) -> tuple[str, str]:
     if not path.exists():
         return "does not exist", "Correct its path, or mount its folder."
     if path.suffix.lower() in formats.OTHERS:
@@ -121,7 +121,7 @@ def require_whole(path: Path) -> None:
     """Refuses a TIFF that ends before its last tile does, as one does after a broken copy."""
     if path.suffix.lower() not in (".svs", *formats.TIFF, ".scn", ".bif"):  # NDPI's offsets wrap at 4 GB
         return
-    # What is no TIFF at all is named when it is opened.
+    # A file that is not a TIFF at all is reported later, when it is opened.
     with suppress(*READ_ERRORS), tifffile.TiffFile(path) as tiff:
         ends = [
             np.add(page.dataoffsets, page.databytecounts).max(
@@ -149,14 +149,14 @@ class OpenSlide:
 
     def region(self, level: int, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         corner = round(left * self.downsamples[level]), round(top * self.downsamples[level])
-        place = corner, level, (right - left, bottom - top)
+        request = corner, level, (right - left, bottom - top)
         try:
-            return np.asarray(on_white(self._slide.read_region(*place)))
+            return np.asarray(on_white(self._slide.read_region(*request)))
         except openslide.OpenSlideError:
             # One error spoils a handle for good, and it may have come from another thread's read.
             self._slide = openslide.OpenSlide(self._path)
             with openslide.OpenSlide(self._path) as unshared:
-                return np.asarray(on_white(unshared.read_region(*place)))
+                return np.asarray(on_white(unshared.read_region(*request)))
 
     def close(self) -> None:
         self._slide.close()

@@ -33,7 +33,7 @@ Box = tuple[int, int, int, int]
 
 def is_ordinary(tiff: tifffile.TiffFile) -> bool:
     """Whether the image is one page of 8 bits or fewer, which any reader takes the right colours from."""
-    image = _largest(tiff)
+    image = _largest_image(tiff)
     page = image.keyframe
     has_channels = page.photometric == PHOTOMETRIC.MINISBLACK and page.samplesperpixel > 2
     return page.dtype in (np.uint8, bool) and image.size == page.size and not has_channels
@@ -41,8 +41,8 @@ def is_ordinary(tiff: tifffile.TiffFile) -> bool:
 
 def header_mpp(description: str) -> dict[str, str]:
     """The pixel size in a header like Aperio's, which Motic and others write under their own names."""
-    found = re.search(r"(?:^|[|;\n])\s*MPP\s*=\s*(\d*[.,]?\d+)", description)
-    return {f"openslide.mpp-{axis}": found[1].replace(",", ".") for axis in "xy"} if found else {}
+    match = re.search(r"(?:^|[|;\n])\s*MPP\s*=\s*(\d*[.,]?\d+)", description)
+    return {f"openslide.mpp-{axis}": match[1].replace(",", ".") for axis in "xy"} if match else {}
 
 
 class Tiff:
@@ -57,59 +57,59 @@ class Tiff:
             raise
 
     def _open(self, path: Path) -> None:
-        image = _largest(self._tiff)
+        image = _largest_image(self._tiff)
         first = image.keyframe
         _require_decodable(path, first)
         levels = _pyramid(self._tiff, image)
         self.sizes = [(level.keyframe.imagewidth, level.keyframe.imagelength) for level in levels]
         self.tile_sizes = [(level.keyframe.tilewidth, level.keyframe.tilelength) for level in levels]
         self.downsamples = [self.sizes[0][0] / width for width, _ in self.sizes]
-        self._pages = [_arranged(path, self._tiff, level) for level in levels]
+        self._pages = [_pages_by_plane(path, self._tiff, level) for level in levels]
         planes, pages = self._pages[0].shape
 
-        count, is_rgb = pages * first.samplesperpixel, first.photometric != PHOTOMETRIC.MINISBLACK
+        channel_count, is_rgb = pages * first.samplesperpixel, first.photometric != PHOTOMETRIC.MINISBLACK
         self.properties: Mapping[str, str]
-        self.properties, channels, bits = _metadata(self._tiff, image, count)
-        self._order = rgb_order(channels, count, is_rgb and pages == 1)
-        if count == 4 and pages == 1 and (is_rgb or first.extrasamples[-1]):
+        self.properties, channels, bits = _metadata(self._tiff, image, channel_count)
+        self._order = rgb_order(channels, channel_count, is_rgb and pages == 1)
+        if channel_count == 4 and pages == 1 and (is_rgb or first.extrasamples[-1]):
             self._order.append(3)
 
         block_bytes = math.prod(first.chunks) * image.dtype.itemsize
-        self._block = lru_cache(max(count, KEPT_BYTES // block_bytes))(self._read_block)
+        self._block = lru_cache(max(channel_count, KEPT_BYTES // block_bytes))(self._read_block)
         self._dtype, self._plane = image.dtype, planes // 2
         self._white: float = 255 if image.dtype == np.uint8 else 0
         if not self._white or not is_rgb:
-            windows = [self._raw(-1, self._plane, box)[::2, ::2, :3] for box in self._windows(-1, 4)]
+            windows = [self._read_raw(-1, self._plane, box)[::2, ::2, :3] for box in self._windows(-1, 4)]
             sample = np.concatenate([window.reshape(-1, 1, 3) for window in windows])
             self._white = white_level(sample, bits or first.bitspersample)
             require_bright(eight_bits(sample, self._white))
         if planes > 1:
-            self._plane = self._sharpest(planes)
+            self._plane = self._sharpest_plane(planes)
 
     def region(self, level: int, left: int, top: int, right: int, bottom: int) -> np.ndarray:
-        return eight_bits(self._raw(level, self._plane, (left, top, right, bottom)), self._white)
+        return eight_bits(self._read_raw(level, self._plane, (left, top, right, bottom)), self._white)
 
     def close(self) -> None:
         self._tiff.close()
         self._block.cache_clear()
 
-    def _raw(self, level: int, plane: int, box: Box) -> np.ndarray:
+    def _read_raw(self, level: int, plane: int, box: Box) -> np.ndarray:
         """The file's own values as [H, W, 3 or 4]. Where it stores nothing they are the largest possible."""
         left, top, right, bottom = box
         pages = self._pages[level][plane]
-        key = pages[0].keyframe
-        width, height, across, down = _blocks(key)
-        separate, together = key.shaped[0], key.shaped[-1]
+        keyframe = pages[0].keyframe
+        width, height, across, down = _block_grid(keyframe)
+        planar, interleaved = keyframe.shaped[0], keyframe.shaped[-1]
         fill = np.nan if self._dtype.kind == "f" else np.iinfo(self._dtype).max
-        canvas = np.full((bottom - top, right - left, len(pages) * separate, together), fill, self._dtype)
+        canvas = np.full((bottom - top, right - left, len(pages) * planar, interleaved), fill, self._dtype)
         for part, y, x in product(
-            range(len(pages) * separate),
+            range(len(pages) * planar),
             range(top - top % height, bottom, height),
             range(left - left % width, right, width),
         ):
-            index = (part % separate * down + y // height) * across + x // width
-            if pages[part // separate].databytecounts[index]:
-                block = self._block(level, plane, part // separate, index)
+            index = (part % planar * down + y // height) * across + x // width
+            if pages[part // planar].databytecounts[index]:
+                block = self._block(level, plane, part // planar, index)
                 block = block[max(0, top - y) : bottom - y, max(0, left - x) : right - x]
                 canvas[max(0, y - top) :, max(0, x - left) :, part][: len(block), : block.shape[1]] = block
         canvas = canvas.reshape(bottom - top, right - left, -1)
@@ -123,7 +123,7 @@ class Tiff:
     def _windows(self, level: int, steps: int) -> list[Box]:
         """Boxes spread over a level, and at the tiles that compress least, which hold tissue."""
         page, size = self._pages[level][self._plane, 0], self.sizes[level]
-        width, height, across, down = _blocks(page.keyframe)
+        width, height, across, down = _block_grid(page.keyframe)
         heaviest = np.argsort(page.databytecounts[: across * down], kind="stable")[-steps:]
         corners = {(int(index) % across * width, int(index) // across * height) for index in heaviest}
         counts = [-(-length // WINDOW_PX) for length in size]
@@ -135,16 +135,16 @@ class Tiff:
     def _is_readable(self, level: int, box: Box) -> bool:
         """One damaged tile must not refuse the whole slide."""
         try:
-            self._raw(level, self._plane, box)
+            self._read_raw(level, self._plane, box)
         except (ValueError, RuntimeError):
             return False
         return True
 
-    def _sharpest(self, planes: int) -> int:
+    def _sharpest_plane(self, planes: int) -> int:
         """The plane with the most detail, by the variance of the Laplacian where there is most contrast."""
 
         def grey(plane: int, box: Box) -> np.ndarray:
-            return eight_bits(self._raw(0, plane, box), self._white).mean(2, dtype=np.float32)
+            return eight_bits(self._read_raw(0, plane, box), self._white).mean(2, dtype=np.float32)
 
         boxes = sorted(self._windows(0, 8), key=lambda box: grey(self._plane, box).std())[-FOCUS_WINDOWS:]
         # The Gaussian keeps a camera's noise from passing for detail.
@@ -155,18 +155,22 @@ class Tiff:
         return int(np.argmax(detail))
 
 
-def _largest(tiff: tifffile.TiffFile) -> Any:
-    """The others are the label, the overview and thumbnails."""
+def _largest_image(tiff: tifffile.TiffFile) -> Any:
+    """The file's largest series. The others are the slide's label, its overview and thumbnails."""
     image = max(tiff.series, key=lambda image: image.keyframe.imagewidth * image.keyframe.imagelength)
-    twins = [own for own in tiff.series if (own.shape, own.dtype, len(own)) == (image.shape, image.dtype, 1)]
-    if image.kind != "shaped" or len(twins) < 2:
+    alike = [
+        other
+        for other in tiff.series
+        if (other.shape, other.dtype, len(other)) == (image.shape, image.dtype, 1)
+    ]
+    if image.kind != "shaped" or len(alike) < 2:
         return image
     # tifffile takes planes that were written one at a time for separate images.
-    shape = (len(twins), *image.shape)
-    return tifffile.TiffPageSeries([own.keyframe for own in twins], shape, image.dtype, "I" + image.axes)
+    shape = (len(alike), *image.shape)
+    return tifffile.TiffPageSeries([other.keyframe for other in alike], shape, image.dtype, "I" + image.axes)
 
 
-def _blocks(page: Any) -> tuple[int, int, int, int]:
+def _block_grid(page: Any) -> tuple[int, int, int, int]:
     """The width and height of a page's tiles or strips, and how many lie across and down."""
     width, height = page.tilewidth or page.imagewidth, page.tilelength or page.rowsperstrip
     return width, height, -(-page.imagewidth // width), -(-page.imagelength // height)
@@ -181,11 +185,14 @@ def _require_decodable(path: Path, page: Any) -> None:
     is_converted = page.photometric == PHOTOMETRIC.YCBCR and "JP" in COMPRESSION(page.compression).name
     if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) and not is_converted:
         raise Unsupported(f"has {PHOTOMETRIC(page.photometric).name} colours, and not RGB", fix)
-    formats.require_small(path, *_blocks(page)[:2])
+    formats.require_small(path, *_block_grid(page)[:2])
 
 
 def _pyramid(tiff: tifffile.TiffFile, image: Any) -> list[Any]:
-    """tifffile tells levels by their sizes, and so takes padded ones for images of their own."""
+    """An image's levels, from the finest.
+
+    tifffile recognises levels by their sizes, and so lists padded ones as separate images.
+    """
     levels = list(image.levels)
     if not tiff.is_ome:
         levels += [
@@ -204,20 +211,24 @@ def _pyramid(tiff: tifffile.TiffFile, image: Any) -> list[Any]:
     return sorted(alike, key=lambda level: -level.size)
 
 
-def _arranged(path: Path, tiff: tifffile.TiffFile, image: Any) -> np.ndarray:
+def _pages_by_plane(path: Path, tiff: tifffile.TiffFile, image: Any) -> np.ndarray:
     """An image's pages as [focal planes, channels]."""
-    key, pages = image.keyframe, list(image.pages)
+    first, pages = image.keyframe, list(image.pages)
     axes = [(axis, length) for axis, length in zip(image.axes, image.shape, strict=True) if length > 1]
-    lengths = dict(enumerate(axes[: len(axes) - sum(length > 1 for length in key.shape)]))
-    if len(pages) * key.size != image.size or any(page is None or page.parent is not tiff for page in pages):
+    lengths = dict(enumerate(axes[: len(axes) - sum(length > 1 for length in first.shape)]))
+    if len(pages) * first.size != image.size or any(
+        page is None or page.parent is not tiff for page in pages
+    ):
         cause = "does not hold each of its planes as a page of its own"
         raise Unsupported(cause, formats.conversion(path, formats.BIOFORMATS))
-    if any(axis not in "CSZIQ" for axis, _ in lengths.values()) and (tiff.is_ome or key.samplesperpixel > 1):
+    if any(axis not in "CSZIQ" for axis, _ in lengths.values()) and (
+        tiff.is_ome or first.samplesperpixel > 1
+    ):
         cause = f"is a series of images, with the axes {image.axes}"
         raise Unsupported(cause, "Export the one image that is wanted.")
 
     colours = [number for number, (axis, _) in lengths.items() if axis in "CS"]
-    if not colours and lengths and key.samplesperpixel == 1 and not tiff.is_ome:
+    if not colours and lengths and first.samplesperpixel == 1 and not tiff.is_ome:
         colours = [len(lengths) - 1]  # a stack of grey pages that does not say what they are
     numbers = np.arange(len(pages)).reshape([length for _, length in lengths.values()])
     numbers = np.moveaxis(numbers, colours, range(-len(colours), 0))

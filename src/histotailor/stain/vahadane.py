@@ -47,19 +47,19 @@ def separate(images: Tensor | np.ndarray, settings: StainSettings = DEFAULTS) ->
 def estimate(images: Tensor, settings: StainSettings = DEFAULTS) -> Tensor:
     """The stain vectors [N, 3, 2] of uint8 tiles [N, 3, H, W]."""
     with torch.autocast(_autocast_device(images), enabled=False):
-        return torch.cat([_fit(part, settings) for part in _pieces(_sample(images))])
+        return torch.cat([_fit_stains(part, settings) for part in _chunks(_sample_pixels(images))])
 
 
 def concentrations(images: Tensor, stains: Tensor, settings: StainSettings = DEFAULTS) -> Tensor:
     """The amounts [N, 2, H, W] of given stains [N, 3, 2] in uint8 tiles [N, 3, H, W]."""
     pixels = images.flatten(2)
-    white = _white(_sample(images), settings)
+    white = _white_level(_sample_pixels(images), settings)
     amounts = stains.new_empty(len(images), 2, pixels.shape[2])
     start = 0
     with torch.autocast(_autocast_device(images), enabled=False):
-        for part in _pieces(pixels):
+        for part in _chunks(pixels):
             rows = slice(start, start := start + len(part))
-            amounts[rows] = _lasso(_density(part, white[rows]), stains[rows], settings.sparsity)
+            amounts[rows] = _lasso(_optical_density(part, white[rows]), stains[rows], settings.sparsity)
     return amounts.unflatten(2, images.shape[2:])
 
 
@@ -68,12 +68,12 @@ def _autocast_device(images: Tensor) -> str:
     return "cpu" if images.is_meta else images.device.type
 
 
-def _pieces(pixels: Tensor) -> tuple[Tensor, ...]:
+def _chunks(pixels: Tensor) -> tuple[Tensor, ...]:
     return pixels.split(max(1, CPU_PIXELS // pixels.shape[2])) if pixels.is_cpu else (pixels,)
 
 
-def _sample(images: Tensor) -> Tensor:
-    """The same evenly scattered pixels [N, 3, P] of each tile, by the golden ratio's sequence."""
+def _sample_pixels(images: Tensor) -> Tensor:
+    """The same evenly scattered pixels [N, 3, P] of each tile, from the golden-ratio sequence."""
     pixels = images.flatten(2)
     count = pixels.shape[2]
     if count <= SAMPLED_PIXELS:
@@ -82,7 +82,7 @@ def _sample(images: Tensor) -> Tensor:
     return pixels[:, :, torch.from_numpy(positions).to(images.device, non_blocking=True)]
 
 
-def _white(sample: Tensor, settings: StainSettings) -> Tensor:
+def _white_level(sample: Tensor, settings: StainSettings) -> Tensor:
     """The level [N, 1, 1] that counts as no stain."""
     if settings.white_percentile is None:
         return torch.full((len(sample), 1, 1), 255.0, device=sample.device)
@@ -92,7 +92,7 @@ def _white(sample: Tensor, settings: StainSettings) -> Tensor:
     return level.clamp_min(1).float()[:, None, None]
 
 
-def _density(pixels: Tensor, white: Tensor) -> Tensor:
+def _optical_density(pixels: Tensor, white: Tensor) -> Tensor:
     brightness = pixels.to(torch.float32, memory_format=torch.contiguous_format)
     return brightness.div_(white).clamp_(1 / 255, 1).log_().neg_()
 
@@ -105,48 +105,48 @@ def _lasso(density: Tensor, stains: Tensor, sparsity: float) -> Tensor:
     """
     cosine = (stains[..., 0] * stains[..., 1]).sum(1, keepdim=True)
     first, second = torch.bmm(stains.mT, density).sub_(sparsity).unbind(1)
-    free = torch.addcmul(first, cosine, second, value=-1).div_((1 - cosine**2).clamp_min(1e-6))
-    second = torch.addcmul(second, cosine, free.clamp_min_(0), value=-1).clamp_min_(0)
+    unconstrained = torch.addcmul(first, cosine, second, value=-1).div_((1 - cosine**2).clamp_min(1e-6))
+    second = torch.addcmul(second, cosine, unconstrained.clamp_min_(0), value=-1).clamp_min_(0)
     first = torch.addcmul(first, cosine, second, value=-1).clamp_min_(0)
     return torch.stack([first, second], 1)
 
 
-def _fit(sample: Tensor, settings: StainSettings) -> Tensor:
-    white = _white(sample, settings)
+def _fit_stains(sample: Tensor, settings: StainSettings) -> Tensor:
+    white = _white_level(sample, settings)
     tissue = rgb_to_lab((sample / white).clamp_max(1)[..., None])[:, :1, :, 0] < GLASS_LIGHTNESS
-    density = _density(sample, white).mul_(tissue)  # a pixel of no density has no say in the fit
+    density = _optical_density(sample, white).mul_(tissue)  # a pixel of no density has no say in the fit
     reference = REFERENCE.to(sample.device).expand(len(sample), 3, 2)
 
-    # Plain alternation crawls at small λ; looking ahead along the last step is many times faster.
-    stains = ahead = reference
+    # Plain alternating minimisation is slow at small λ. Nesterov-style momentum is many times faster.
+    stains = extrapolated = reference
     for _ in range(ITERATIONS):
-        previous, stains = stains, _improve(density, ahead, settings.sparsity)
-        ahead = normalize((stains + MOMENTUM * (stains - previous)).clamp_min(0), dim=1)
+        previous, stains = stains, _descent_step(density, extrapolated, settings.sparsity)
+        extrapolated = normalize((stains + MOMENTUM * (stains - previous)).clamp_min(0), dim=1)
 
-    stains = _identify(stains, normalize(density.sum(2, keepdim=True), dim=1), reference)
+    stains = _order_stains(stains, normalize(density.sum(2, keepdim=True), dim=1), reference)
     return torch.where(tissue.sum(2, keepdim=True) >= FEWEST_PIXELS, stains, reference)
 
 
-def _improve(density: Tensor, stains: Tensor, sparsity: float) -> Tensor:
+def _descent_step(density: Tensor, stains: Tensor, sparsity: float) -> Tensor:
     """One round of block coordinate descent: the concentrations, then each stain in turn."""
     amounts = _lasso(density, stains, sparsity)
     overlap = (amounts[:, 0] * amounts[:, 1]).sum(1, keepdim=True)
-    pull = torch.bmm(amounts, density.mT)
+    correlation = torch.bmm(amounts, density.mT)
     columns = list(stains.unbind(2))
     for k in (0, 1):
         # The small term keeps an unused stain where it is.
-        target = (pull[:, k] - overlap * columns[1 - k]).clamp_min(0) + 1e-6 * columns[k]
+        target = (correlation[:, k] - overlap * columns[1 - k]).clamp_min(0) + 1e-6 * columns[k]
         columns[k] = normalize(target, dim=1)
     return torch.stack(columns, 2)
 
 
-def _identify(stains: Tensor, mean: Tensor, reference: Tensor) -> Tensor:
+def _order_stains(stains: Tensor, mean_density: Tensor, reference: Tensor) -> Tensor:
     """Puts haematoxylin first. A tile of one stain keeps the reference vector for the other."""
     towards_haematoxylin = reference[..., :1] - reference[..., 1:]
     blueness = (stains * towards_haematoxylin).sum(1, keepdim=True)
     stains = torch.where(blueness[..., :1] >= blueness[..., 1:], stains, stains.flip(2))
 
-    is_haematoxylin = (mean * towards_haematoxylin).sum(1, keepdim=True) > 0
-    alone = torch.where(torch.cat([is_haematoxylin, ~is_haematoxylin], 2), mean, reference)
+    is_haematoxylin = (mean_density * towards_haematoxylin).sum(1, keepdim=True) > 0
+    single_stain = torch.where(torch.cat([is_haematoxylin, ~is_haematoxylin], 2), mean_density, reference)
     cosine = (stains[..., :1] * stains[..., 1:]).sum(1, keepdim=True)
-    return torch.where(cosine > ONE_STAIN_COSINE, alone, stains)
+    return torch.where(cosine > ONE_STAIN_COSINE, single_stain, stains)
