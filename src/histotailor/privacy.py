@@ -10,7 +10,7 @@ HEADER = "# Written by histotailor, whose outputs name patients.\n"
 
 
 def make_ignored_folder(folder: Path) -> None:
-    """A folder that is made here ignores itself. One that exists is left as it is."""
+    """Makes a folder with a .gitignore that ignores all of it. A folder that exists is left as it is."""
     if not folder.exists():
         folder.mkdir(parents=True)
         (folder / ".gitignore").write_text(f"{HEADER}*\n")
@@ -22,12 +22,12 @@ def ignore(folder: Path, names: Iterable[str]) -> None:
     if not rules.exists():
         rules.write_text(f"{HEADER}/.gitignore\n")
     elif not rules.read_bytes().startswith(HEADER.encode()):
-        # The user's own .gitignore would carry the names into git. This list stays on the machine.
+        # The user's .gitignore may be committed, names and all. Git's info/exclude stays on this machine.
         command = ["git", "rev-parse", "--git-path", "info/exclude", "--show-prefix"]
-        found = shutil.which("git") and subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        if not found or found.returncode:
+        result = shutil.which("git") and subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if not result or result.returncode:
             return
-        exclude, prefix = found.stdout.split("\n")[:2]
+        exclude, prefix = result.stdout.split("\n")[:2]
         (rules := folder / exclude).parent.mkdir(exist_ok=True)
     with rules.open("a+", encoding="utf-8", errors="surrogateescape") as file:
         file.seek(0)

@@ -39,25 +39,25 @@ def refusal(where: str | Path, cause: str, fix: str = "") -> InputError:
 
 def some_of(names: Iterable[object], most: int = 3) -> str:
     """For a message: "a, b, c and 7 more"."""
-    every = list(map(str, names))
-    return ", ".join(every[:most]) + f" and {len(every) - most:,} more" * (len(every) > most)
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
 def condensed(problems: Iterable[Problem]) -> list[Problem]:
-    """Each once. Many with one cause become one, which names the places of the others."""
-    alike = defaultdict(list)
+    """Drops duplicates, and merges many problems of one cause into one that lists the others' places."""
+    by_cause = defaultdict(list)
     for problem in dict.fromkeys(problems):
         without_names = re.sub(r"'[^']*'|\S*[\d/.]\S*", "", problem.cause)
-        alike[problem.blocks, without_names, problem.fix].append(problem)
-    found = []
-    for first, *others in alike.values():
+        by_cause[problem.blocks, without_names, problem.fix].append(problem)
+    result = []
+    for first, *others in by_cause.values():
         if len(others) < MOST_ALIKE:
-            found += [first, *others]
+            result += [first, *others]
             continue
         places = [_place(other, first) for other in others]
         more = f"The same goes for {len(others):,} more: {some_of(dict.fromkeys(places), MOST_PLACES)}."
-        found.append(replace(first, fix=f"{first.fix} {more}".strip()))
-    return found
+        result.append(replace(first, fix=f"{first.fix} {more}".strip()))
+    return result
 
 
 def _place(problem: Problem, first: Problem) -> str:

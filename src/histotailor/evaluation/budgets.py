@@ -11,9 +11,9 @@ LEARNING = ["train", "validation"]
 
 
 def _shuffled(tiles: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """In an order that a new tile does not disturb."""
-    lots = [stable_random("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
-    return tiles.iloc[np.argsort(lots, kind="stable")]
+    """The tiles in a random order. Adding a tile does not change the order of the others."""
+    keys = [stable_random("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
+    return tiles.iloc[np.argsort(keys, kind="stable")]
 
 
 def scored(tiles: pd.DataFrame, sampling: SamplingSettings, seed: int) -> pd.DataFrame:
@@ -35,12 +35,12 @@ def subsets(
 ) -> dict[str, pd.DataFrame]:
     """For each budget, from small to large, the training and validation rows of one fold's tiles.
 
-    A share keeps the classes' proportions. A count is as near to the ratio, or else to even, as they
-    allow. Each budget holds the ones before it.
+    A percentage keeps the classes' proportions. A count comes as near as the labels allow to
+    `sampling.ratio`, or to equal classes if there is none. Each budget includes the smaller ones.
     """
     tiles = _shuffled(tiles[tiles.split.isin(LEARNING)], seed)
-    for name, like in sampling.undersample.items():
-        limit = tiles.split.map(tiles.split[tiles.label == like].value_counts()).fillna(len(tiles))
+    for name, reference_class in sampling.undersample.items():
+        limit = tiles.split.map(tiles.split[tiles.label == reference_class].value_counts()).fillna(len(tiles))
         tiles = tiles[(tiles.label != name) | (tiles.groupby(["label", "split"]).cumcount() < limit)]
 
     # Within a class, training and validation tiles alternate in their proportion, training first.
@@ -55,7 +55,7 @@ def subsets(
         return budget if isinstance(budget, int) else round(len(tiles) * float(budget.rstrip("%")) / 100)
 
     chosen = np.zeros(len(tiles), bool)
-    result = {}
+    rows_by_budget = {}
     for budget in sorted(budgets, key=count):
         if count(budget) > len(tiles):
             cause = f"{budget} is more than the {len(tiles)} labels available for training and validation"
@@ -65,5 +65,5 @@ def subsets(
         if tiles.split[chosen].nunique() < 2:
             cause = f"{budget} leaves too few labels ({chosen.sum()}) to both train and validate"
             raise refusal("budgets", cause, "Raise it, or label more tiles.")
-        result[str(budget)] = tiles[chosen].sort_index()
-    return result
+        rows_by_budget[str(budget)] = tiles[chosen].sort_index()
+    return rows_by_budget

@@ -30,15 +30,17 @@ class Share(NamedTuple):
 
 
 def line_ups(protocols: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
-    """From the members' protocols: each ensemble's protocol, and the one under which each member joins it.
+    """Maps each ensemble's protocol to the protocol under which each member joins it.
 
-    There is one for each protocol that two members share. No member is ever left out: one that lacks
-    the ensemble's protocol joins under its own first.
+    There is an ensemble for each protocol that two members share. No member is ever left out: one that lacks
+    the ensemble's protocol joins under the first protocol that it has.
     """
-    counts = Counter(protocol for own in protocols.values() for protocol in own)
+    counts = Counter(protocol for offered in protocols.values() for protocol in offered)
     shared = [protocol for protocol, count in counts.items() if count >= min(2, len(protocols))]
     return {
-        protocol: {name: protocol if protocol in own else own[0] for name, own in protocols.items()}
+        protocol: {
+            name: protocol if protocol in offered else offered[0] for name, offered in protocols.items()
+        }
         for protocol in shared or list(counts)[:1]
     }
 
@@ -50,22 +52,26 @@ def weightings(members: int) -> Iterator[np.ndarray]:
 
 
 def search(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Weights for probabilities [members, N, classes]: the best macro F1, then the least log loss."""
-    classes, of_truth = probabilities.shape[2], probabilities[:, np.arange(len(truth)), truth]
+    """Weights for probabilities [members, N, classes]: the best macro F1, then the least log loss.
+
+    Up to MOST_SEARCHED members, this is a grid search in tenths. With more, it is greedy ensemble selection
+    with replacement.
+    """
+    classes, likelihoods = probabilities.shape[2], probabilities[:, np.arange(len(truth)), truth]
     # Where all members agree, so does every weighting.
     votes = probabilities.argmax(2)
-    split = (votes != votes[0]).any(0)
-    settled = confusion(truth[~split], votes[0, ~split], classes)
-    disputed, answers = probabilities.compress(split, 1), truth[split]
+    is_disputed = (votes != votes[0]).any(0)
+    settled = confusion(truth[~is_disputed], votes[0, ~is_disputed], classes)
+    disputed, answers = probabilities.compress(is_disputed, 1), truth[is_disputed]
 
     def score(weights: np.ndarray) -> float:
         counts = settled + confusion(answers, np.tensordot(weights, disputed, 1).argmax(1), classes)
         return round(macro_f1(counts), 12)
 
     def best(candidates: list[np.ndarray]) -> np.ndarray:
-        scores = np.array([score(own / own.sum()) for own in candidates])
+        scores = np.array([score(weights / weights.sum()) for weights in candidates])
         tied = [candidates[number] for number in np.flatnonzero(scores == scores.max())]
-        return max(tied, key=lambda own: np.log(own / own.sum() @ of_truth + 1e-12).mean())
+        return max(tied, key=lambda weights: np.log(weights / weights.sum() @ likelihoods + 1e-12).mean())
 
     if len(probabilities) <= MOST_SEARCHED:
         return best(list(weightings(len(probabilities))))

@@ -32,7 +32,7 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndar
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Missing, not zero, where there is nothing to count."""
+    """`part / whole`, and NaN where `whole` is zero."""
     return part / np.where(whole > 0, whole, np.nan)
 
 
@@ -41,32 +41,36 @@ def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
 
 
 def f1(right: np.ndarray, tiles: np.ndarray, called: np.ndarray) -> np.ndarray:
-    """From a class's counts of true positives, of its tiles, and of the tiles that were given it."""
+    """F1 from a class's true positives (`right`), true tiles (`tiles`) and predicted tiles (`called`)."""
     return ratio(2 * right, (tiles + called) * (tiles > 0))
 
 
 def macro_f1(counts: np.ndarray) -> float:
-    """From `confusion`."""
+    """The mean F1 of the classes that have tiles, from a confusion matrix."""
     return float(mean_present(f1(counts.diagonal(), counts.sum(1), counts.sum(0))))
 
 
 def class_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    """Each class's scores against the rest. A class with no tiles has only its specificity."""
+    """Each class's one-vs-rest scores. A class with no tiles has only its specificity.
+
+    The AUC is the Mann-Whitney U statistic, divided by the number of pairs.
+    """
     classes = probabilities.shape[1]
     counts = confusion(truth, probabilities.argmax(1), classes)
-    right, tiles, called = counts.diagonal(), counts.sum(1), counts.sum(0)
-    others = len(truth) - tiles
-    recall, specificity = ratio(right, tiles), 1 - ratio(called - right, others)
-    ranks = np.bincount(
+    true_positives, tiles, predicted_counts = counts.diagonal(), counts.sum(1), counts.sum(0)
+    negatives = len(truth) - tiles
+    recall = ratio(true_positives, tiles)
+    specificity = 1 - ratio(predicted_counts - true_positives, negatives)
+    rank_sums = np.bincount(
         truth, scipy.stats.rankdata(probabilities, axis=0)[np.arange(len(truth)), truth], classes
     )
     return {
-        "f1": f1(right, tiles, called),
-        "precision": ratio(right, np.maximum(called, 1) * (tiles > 0)),
+        "f1": f1(true_positives, tiles, predicted_counts),
+        "precision": ratio(true_positives, np.maximum(predicted_counts, 1) * (tiles > 0)),
         "recall": recall,
         "specificity": specificity,
         "balanced_accuracy": (recall + specificity) / 2,
-        "auc": ratio(ranks - tiles * (tiles + 1) / 2, tiles * others),
+        "auc": ratio(rank_sums - tiles * (tiles + 1) / 2, tiles * negatives),
     }
 
 
@@ -82,10 +86,12 @@ def score(predictions: pd.DataFrame, classes: list[str], by: Sequence[str] = ())
         macro = {name: mean_present(values[tiles > 0]) for name, values in scores.items()}
         macro["balanced_accuracy"] = macro["recall"]
         for number, name in enumerate(classes):
-            own = np.unique(patients[rows][truth[rows] == number])
-            records.append((*key, name, *(scores[kind][number] for kind in SCORES), tiles[number], len(own)))
-        everyone = np.unique(patients[rows])
-        records.append((*key, MACRO, *(float(macro[kind]) for kind in SCORES), len(rows), len(everyone)))
+            class_patients = np.unique(patients[rows][truth[rows] == number])
+            records.append(
+                (*key, name, *(scores[kind][number] for kind in SCORES), tiles[number], len(class_patients))
+            )
+        all_patients = np.unique(patients[rows])
+        records.append((*key, MACRO, *(float(macro[kind]) for kind in SCORES), len(rows), len(all_patients)))
     return pd.DataFrame(records, columns=[*keys, "class", *SCORES, "tiles", "patients"])
 
 
@@ -95,8 +101,12 @@ def by_group(predictions: pd.DataFrame, groups: pd.DataFrame, classes: list[str]
     parts = [tiles.assign(column="site", value=tiles.site)[tiles.site != ""]]
     for _, values in groups.groupby("column"):
         if values.value.nunique() <= MOST_GROUPS:
-            own = values.dropna(subset="x").astype({"x": int, "y": int}).drop_duplicates(["path", "x", "y"])
-            whole = values[values.x.isna()].drop(columns=["x", "y"]).drop_duplicates("path")
-            both = pd.concat([tiles.merge(own, on=["path", "x", "y"]), tiles.merge(whole, on="path")])
+            tile_values = (
+                values.dropna(subset="x").astype({"x": int, "y": int}).drop_duplicates(["path", "x", "y"])
+            )
+            file_values = values[values.x.isna()].drop(columns=["x", "y"]).drop_duplicates("path")
+            both = pd.concat(
+                [tiles.merge(tile_values, on=["path", "x", "y"]), tiles.merge(file_values, on="path")]
+            )
             parts.append(both.drop_duplicates([*FIT, "path", "x", "y"]))
     return pd.concat([score(part, classes, ["column", "value"]) for part in parts], ignore_index=True)

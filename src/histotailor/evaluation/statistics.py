@@ -19,20 +19,20 @@ ENTRY = ["method", "protocol"]
 
 class Estimate(NamedTuple):
     value: float
-    error: float  # missing with one fold or one patient
-    freedom: float
+    error: float  # the standard error; NaN with one fold or one patient
+    freedom: float  # the degrees of freedom of Student's t
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        half = scipy.stats.t.isf(alpha / 2, self.freedom) * self.error
-        return self.value - half, self.value + half
+        margin = scipy.stats.t.isf(alpha / 2, self.freedom) * self.error
+        return self.value - margin, self.value + margin
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A score, or the difference of two, with what shows its two kinds of noise."""
+    """A score, or the difference of two, with replicates that show its noise from folds and patients."""
 
-    folds: np.ndarray  # in each fold
-    without: np.ndarray  # its mean over the folds, with each patient left out in turn
+    folds: np.ndarray  # the score in each fold
+    without: np.ndarray  # jackknife replicates: the mean over the folds, without each patient in turn
 
     @classmethod
     def of(cls, counts: np.ndarray, headline: int | None = None) -> Self:
@@ -53,12 +53,15 @@ class Sample:
         if min(len(folds), len(without)) < 2:
             return Estimate(value, np.nan, np.nan)
         freedoms = np.array([len(without), len(folds)]) - 1
-        # The jackknife's variance, and the folds' with Nadeau and Bengio's allowance for shared training.
-        parts = np.array(
+        # The jackknife variance over patients, and the variance over folds with the Nadeau-Bengio
+        # correction for their shared training data. Welch-Satterthwaite gives the sum's degrees of freedom.
+        variances = np.array(
             [without.var() * freedoms[0], folds.var(ddof=1) * (1 / len(folds) + 1 / freedoms[1])]
         )
-        freedom = parts.sum() ** 2 / (parts**2 / freedoms).sum() if parts.any() else freedoms.min()
-        return Estimate(value, np.sqrt(parts.sum()), freedom)
+        freedom = (
+            variances.sum() ** 2 / (variances**2 / freedoms).sum() if variances.any() else freedoms.min()
+        )
+        return Estimate(value, np.sqrt(variances.sum()), freedom)
 
 
 def tally(cells: np.ndarray, truth: np.ndarray, predicted: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -69,15 +72,18 @@ def tally(cells: np.ndarray, truth: np.ndarray, predicted: np.ndarray, shape: tu
 
 
 def interval_of_one(tiles: pd.DataFrame, classes: list[str], name: str) -> tuple[float, float]:
-    """Of one model's F1 of a class, or macro. The model is given, so only the patients are a sample."""
-    patients, names = pd.factorize(tiles.patient)
+    """The 95% interval of one model's F1 for a class, or of its macro F1, by a jackknife over patients.
+
+    The model is fixed, so only the patients count as a sample.
+    """
+    patients, patient_ids = pd.factorize(tiles.patient)
     counts = tally(
         patients,
         numbers(tiles.label, classes),
         numbers(tiles.predicted, classes),
-        (1, len(names), len(classes)),
+        (1, len(patient_ids), len(classes)),
     )
-    sample, freedom = Sample.of(counts, None if name == MACRO else classes.index(name)), len(names) - 1
+    sample, freedom = Sample.of(counts, None if name == MACRO else classes.index(name)), len(patient_ids) - 1
     low, high = np.clip(
         Estimate(sample.folds[0], np.sqrt(sample.without.var() * freedom), freedom).interval(), 0, 1
     )
@@ -101,18 +107,19 @@ def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.
     """A row for each split, budget and entry: its score, its gap to the leader, and its standing."""
     records = []
     for (split, budget), tiles in predictions.groupby(["split", "budget"], sort=False):
-        (folds, fold_names), (patients, names) = pd.factorize(tiles.fold), pd.factorize(tiles.patient)
-        cells, shape = folds * len(names) + patients, (len(fold_names), len(names), len(classes))
+        (folds, fold_names), (patients, patient_ids) = pd.factorize(tiles.fold), pd.factorize(tiles.patient)
+        cells, shape = folds * len(patient_ids) + patients, (len(fold_names), len(patient_ids), len(classes))
         truth, predicted = numbers(tiles.label, classes), numbers(tiles.predicted, classes)
-        number = None if headline == MACRO else classes.index(headline)
+        headline_index = None if headline == MACRO else classes.index(headline)
         samples = {
-            entry: Sample.of(tally(cells[rows], truth[rows], predicted[rows], shape), number)
+            entry: Sample.of(tally(cells[rows], truth[rows], predicted[rows], shape), headline_index)
             for entry, rows in tiles.groupby(ENTRY, sort=False).indices.items()
         }
         # The ensemble is made of the others, so it is measured against their leader but does not compete.
         best, wins = leader({entry: sample for entry, sample in samples.items() if entry[0] != ENSEMBLE})
         for entry, sample in samples.items():
-            own, gap = sample.estimate(), (sample - samples[best]).estimate()
+            estimate, gap = sample.estimate(), (sample - samples[best]).estimate()
+            # The standing uses the Bonferroni correction for all pairs of entries.
             low, high = gap.interval(ALPHA / math.comb(len(samples), 2))
             if entry == best:
                 standing = "winner" if wins else "leader"
@@ -120,7 +127,7 @@ def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.
                 standing = "behind"
             else:
                 standing = "ahead" if low > 0 else "undecided"
-            score = (own.value, *np.clip(own.interval(), 0, 1))
+            score = (estimate.value, *np.clip(estimate.interval(), 0, 1))
             records.append(
                 (
                     split,
@@ -131,7 +138,7 @@ def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.
                     gap.value,
                     *np.clip(gap.interval(), -1, 1),
                     standing,
-                    len(names),
+                    len(patient_ids),
                 )
             )
     measures = ["f1", "low", "high", "gap", "gap_low", "gap_high", "standing", "patients"]

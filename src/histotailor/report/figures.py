@@ -50,7 +50,7 @@ def save(figure: Figure, stem: Path, synthetic: bool) -> bytes:
     return stem.with_suffix(".svg").read_bytes()
 
 
-def _short(name: str) -> str:
+def _shortened(name: str) -> str:
     return name if len(name) <= 28 else name[:27] + "…"
 
 
@@ -79,7 +79,7 @@ def intervals(comparison: pd.DataFrame, score: str) -> Figure:
 
 
 def against_labels(scores: pd.DataFrame, score: str) -> Figure:
-    """A panel for each protocol, with a method's look the same in all."""
+    """F1 against the number of labels, in a panel for each protocol. A method has one style in all."""
     figure, axes = _panels(
         scores.protocol.nunique(), 3, 6.5 / min(scores.protocol.nunique(), 2.2), 3.4, sharey=True
     )
@@ -90,13 +90,13 @@ def against_labels(scores: pd.DataFrame, score: str) -> Figure:
         for method, rows in panel.groupby("method", sort=False):
             curve = rows.groupby("budget").f1.agg(["mean", "std"]).join(ticks).sort_values("labels")
             cycle, number = divmod(methods.index(method), len(COLOURS))
-            look: dict[str, Any] = {
+            line_style: dict[str, Any] = {
                 "color": COLOURS[number],
                 "marker": "os^D"[cycle % 4],
                 "linestyle": ("-", "--")[cycle % 2],
             }
             lines[method] = axis.errorbar(
-                curve.labels, curve["mean"], curve["std"], ms=4, elinewidth=0.6, **look
+                curve.labels, curve["mean"], curve["std"], ms=4, elinewidth=0.6, **line_style
             )
         axis.set(xscale="log", title=protocol, xlabel="labels")
         axis.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
@@ -115,7 +115,7 @@ def boxes(scores: pd.DataFrame) -> Figure:
         axis.boxplot(
             folds, orientation="horizontal", whis=(0, 100), widths=0.6, medianprops={"color": COLOURS[1]}
         )
-        axis.set(title=_short(name), xlabel="F1", yticks=range(1, len(names) + 1), yticklabels=names)
+        axis.set(title=_shortened(name), xlabel="F1", yticks=range(1, len(names) + 1), yticklabels=names)
         axis.set_ylim(len(names) + 0.6, 0.4)
     return figure
 
@@ -131,7 +131,7 @@ def confusions(predictions: dict[str, pd.DataFrame], classes: list[str]) -> Figu
                 colour = "white" if share > 0.55 else "black"
                 axis.text(column, row, f"{share:.0%}"[:-1], ha="center", va="center", color=colour, size=8)
         step = math.ceil(len(classes) / 20)
-        ticks, labels = range(0, len(classes), step), [_short(name) for name in classes[::step]]
+        ticks, labels = range(0, len(classes), step), [_shortened(name) for name in classes[::step]]
         axis.set(title=entry, yticks=ticks, yticklabels=labels)
         axis.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor")
     figure.supxlabel("predicted", size=9)

@@ -40,9 +40,10 @@ def overlay(
     footer: list[str],
     mask: np.ndarray | None = None,
 ) -> Image.Image:
-    """`scale` is the level-0 pixels in one of the overview's, of which `mm_px` make a millimetre.
+    """Tints the outlines on a slide's overview, in their order, and only within `mask` if there is one.
 
-    Outlines are drawn in their order, on the mask alone. `legend` has each class's line.
+    `scale` is the number of level-0 pixels in an overview pixel, and `mm_px` the number of overview pixels in
+    a millimetre. `legend` has the text for each class.
     """
     zoom = SIDE_PX / max(overview.shape[:2])
     size = max(1, round(overview.shape[1] * zoom)), max(1, round(overview.shape[0] * zoom))

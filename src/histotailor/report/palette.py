@@ -9,6 +9,6 @@ COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 
 
 def font_of(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's, which has accents and symbols on every machine."""
+    """DejaVu Sans from matplotlib, which has accents and symbols and is the same on every machine."""
     file = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
     return ImageFont.truetype(str(file), size)

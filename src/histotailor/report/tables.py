@@ -20,22 +20,22 @@ class Table(NamedTuple):
 
 
 def table(cells: pd.DataFrame, strong: pd.DataFrame | None = None) -> Table:
-    """The index becomes the first columns."""
+    """A table for the page, with the index as its first columns. `strong` marks the cells to emphasise."""
     shown = cells.iloc[:MOST_ROWS, :MOST_COLUMNS]
-    marks = (shown.isna() & False) if strong is None else strong.reindex_like(shown).eq(True)
+    is_bold = (shown.isna() & False) if strong is None else strong.reindex_like(shown).eq(True)
     rows = [
         [(str(key), False) for key in (keys if isinstance(keys, tuple) else [keys])]
         + [
             (MISSING if pd.isna(text) else str(text), bool(mark))
             for text, mark in zip(texts, flags, strict=True)
         ]
-        for keys, texts, flags in zip(shown.index, shown.to_numpy(), marks.to_numpy(), strict=True)
+        for keys, texts, flags in zip(shown.index, shown.to_numpy(), is_bold.to_numpy(), strict=True)
     ]
     header = ["method" if name == "entry" else name for name in shown.index.names]
     return Table([*header, *shown.columns], rows, shown.shape != cells.shape)
 
 
-def _number(value: float, sign: str = "") -> str:
+def _format(value: float, sign: str = "") -> str:
     return MISSING if pd.isna(value) else f"{value + 0:{sign}.3f}"
 
 
@@ -43,7 +43,7 @@ def over_folds(scores: pd.DataFrame, rows: list[str], columns: str, best_along: 
     """Mean ± SD of `f1`, with the best of each column (0) or row (1) in bold."""
     folds = scores.groupby([*rows, columns], sort=False).f1.agg(["mean", "std"])
     order = {"index": scores.set_index(rows).index.unique(), "columns": scores[columns].unique()}
-    text = folds["mean"].map(_number) + (" ± " + folds["std"].map(_number)).where(folds["std"].notna(), "")
+    text = folds["mean"].map(_format) + (" ± " + folds["std"].map(_format)).where(folds["std"].notna(), "")
     means = folds["mean"].unstack(columns).reindex(**order)
     strong = None if best_along is None else means.eq(means.max(axis=best_along), axis=1 - best_along)
     return table(text.unstack(columns).reindex(**order), strong)
@@ -52,19 +52,19 @@ def over_folds(scores: pd.DataFrame, rows: list[str], columns: str, best_along: 
 def standings(comparison: pd.DataFrame, scores: pd.DataFrame, score: str) -> Table:
     rows = comparison.sort_values("f1", ascending=False, kind="stable").set_index("entry")
     leads = rows.standing.isin(["winner", "leader"])
-    others = scores.groupby("entry")[["balanced_accuracy", "auc"]].mean().reindex(rows.index).map(_number)
+    others = scores.groupby("entry")[["balanced_accuracy", "auc"]].mean().reindex(rows.index).map(_format)
     gap = (
-        rows.gap.map(lambda gap: _number(gap, "+"))
+        rows.gap.map(lambda gap: _format(gap, "+"))
         + " ("
-        + rows.gap_low.map(_number)
+        + rows.gap_low.map(_format)
         + " to "
-        + rows.gap_high.map(_number)
+        + rows.gap_high.map(_format)
         + ")"
     )
     cells = pd.DataFrame(
         {
-            score: rows.f1.map(_number),
-            "95% interval": rows.low.map(_number) + " to " + rows.high.map(_number),
+            score: rows.f1.map(_format),
+            "95% interval": rows.low.map(_format) + " to " + rows.high.map(_format),
             "gap to the leader (95%)": gap.mask(leads),
             "standing": rows.standing,
             "balanced accuracy": others.balanced_accuracy,
@@ -75,7 +75,10 @@ def standings(comparison: pd.DataFrame, scores: pd.DataFrame, score: str) -> Tab
 
 
 def p_values(tests: pd.DataFrame, names: pd.Series, against: tuple[str, str]) -> Table:
-    """The adjusted p of one entry against each other. `names` has the entries by method and protocol."""
+    """The adjusted p-value of one entry against each other entry.
+
+    `names` maps a method and a protocol to the entry's name.
+    """
     first = list(zip(tests.method, tests.protocol, strict=True))
     second = list(zip(tests.other_method, tests.other_protocol, strict=True))
     others = [
@@ -88,26 +91,28 @@ def p_values(tests: pd.DataFrame, names: pd.Series, against: tuple[str, str]) ->
         .pivot(index="entry", columns="class", values="p_adjusted")
     )
     values = values[tests["class"].unique()]
-    return table(values.map(lambda p: "< 0.001" if p < 0.001 else _number(p)), values < ALPHA)
+    return table(values.map(lambda p: "< 0.001" if p < 0.001 else _format(p)), values < ALPHA)
 
 
 def agreement(readings: pd.DataFrame) -> Table:
     """Cohen's kappa between the model and a pathologist."""
     rows = {}
     for name in ("pattern", "grade"):
-        said = readings.dropna(subset=f"given_{name}")
-        both = said.dropna(subset=name)
-        own, given = (
-            both[column].map(lambda value: plain(str(value).removesuffix(".0")))
+        graded = readings.dropna(subset=f"given_{name}")
+        answered = graded.dropna(subset=name)
+        predicted, given = (
+            answered[column].map(lambda value: plain(str(value).removesuffix(".0")))
             for column in (name, f"given_{name}")
         )
-        if len(said):
-            found = kappa(own, given, both.patient) if len(both) else Kappa(np.nan, np.nan, np.nan)
+        if len(graded):
+            result = (
+                kappa(predicted, given, answered.patient) if len(answered) else Kappa(np.nan, np.nan, np.nan)
+            )
             rows[name] = {
-                "patients": len(both),
-                "with no answer": len(said) - len(both),
-                "the same": (own == given).sum(),
-                "kappa": _number(found.value),
-                "95% interval": f"{_number(found.low)} to {_number(found.high)}",
+                "patients": len(answered),
+                "with no answer": len(graded) - len(answered),
+                "the same": (predicted == given).sum(),
+                "kappa": _format(result.value),
+                "95% interval": f"{_format(result.low)} to {_format(result.high)}",
             }
     return table(pd.DataFrame.from_dict(rows, orient="index").rename_axis("of"))

@@ -51,16 +51,16 @@ def unequally_refitted(comparison: pd.DataFrame) -> list[str]:
 def deployed(card: ModelCard, scores: pd.DataFrame) -> str:
     """The model to deploy and its own score, from the scores of one split and class."""
     method = card.provenance["method"]
-    own = scores[
+    folds = scores[
         (scores.method == method) & (scores.protocol == card.protocol) & (scores.budget == card.budget)
     ]
-    row = own[own.fold == card.fold].iloc[0]
+    row = folds[folds.fold == card.fold].iloc[0]
     members = f" of {some_of((member.method for member in card.members), NAMED)}" * (method == ENSEMBLE)
     text = f"The model to deploy is fold {card.fold} of {'the ' * (method == ENSEMBLE)}{method}{members}."
     if pd.notna(row.f1):
         text += f" Its own {score_name(row['class'])} is {row.f1:.3f} on its {row.split} tiles"
-        text += f", and the mean over {len(own)} folds is {own.f1.mean():.3f}." if len(own) > 1 else "."
-    return text + " The other scores here are means over the folds." * (len(own) > 1)
+        text += f", and the mean over {len(folds)} folds is {folds.f1.mean():.3f}." if len(folds) > 1 else "."
+    return text + " The other scores here are means over the folds." * (len(folds) > 1)
 
 
 def _ranking(comparison: pd.DataFrame) -> list[str]:
@@ -79,31 +79,31 @@ def _ranking(comparison: pd.DataFrame) -> list[str]:
             "An interval takes two folds and two patients with that class.",
         ]
 
-    # Short of a winner, the rival to name is the highest that the leader has not beaten.
+    # If there is no winner, the rival to name is the highest entry that the leader has not beaten.
     rival = (others if best.standing == "winner" else others[~(others.gap_high < 0)]).iloc[0]
-    gap = f"by {-rival.gap + 0:.3f} (95% interval {_span(-rival.gap_high, -rival.gap_low)})"
-    lead = f"{best.f1:.3f} (95% interval {_span(best.low, best.high)}) {where}"
+    gap = f"by {-rival.gap + 0:.3f} (95% interval {_format_interval(-rival.gap_high, -rival.gap_low)})"
+    leader_score = f"{best.f1:.3f} (95% interval {_format_interval(best.low, best.high)}) {where}"
     if best.standing == "winner":
         sentences = [
             f"{name} is the best method.",
-            f"Its {score} is {lead}. It beats the next, {rival['name']}, {gap}.",
+            f"Its {score} is {leader_score}. It beats the next, {rival['name']}, {gap}.",
         ]
     else:
         sentences = [
             "The data cannot tell which method is best.",
-            f"{name} has the highest {score}, {lead}. It leads {rival['name']} {gap}.",
+            f"{name} has the highest {score}, {leader_score}. It leads {rival['name']} {gap}.",
         ]
         if len(behind := others.name[others.standing == "behind"]):
             more = f" and {len(behind) - NAMED} more" if len(behind) > NAMED else ""
             sentences.append(f"It is clearly ahead of {', '.join(behind[:NAMED])}{more}.")
-    is_the_leader = (rows.gap_low == 0) & (rows.gap_high == 0)  # an ensemble of it alone
+    is_the_leader = (rows.gap_low == 0) & (rows.gap_high == 0)  # all weight is on the leader
     for row in rows[(rows.method == ENSEMBLE) & ~is_the_leader][:1].itertuples():
         sentences.append(
             f"The {row.name} scores {row.f1:.3f}, a difference of {row.gap:+.3f} from {name} "
-            f"({_span(row.gap_low, row.gap_high)})."
+            f"({_format_interval(row.gap_low, row.gap_high)})."
         )
     return sentences
 
 
-def _span(low: float, high: float) -> str:
+def _format_interval(low: float, high: float) -> str:
     return f"{low + 0:.3f} to {high + 0:.3f}"

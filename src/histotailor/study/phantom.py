@@ -22,7 +22,7 @@ def is_drawn(folder: Path, settings: PhantomSettings) -> bool:
 
 
 def draw(folder: Path, settings: PhantomSettings, workers: int) -> None:
-    """Replaces or removes only the files that are as the last drawing left them."""
+    """Draws the cohort. A file that the user changed after the last drawing is not replaced or removed."""
     from histotailor.phantom.cohort import write_cohort
 
     stamp = next(folder.glob(f"{STAMP}*"), None)
@@ -38,11 +38,11 @@ def draw(folder: Path, settings: PhantomSettings, workers: int) -> None:
         present = _hashes(folder)
         changed = [name for name in {*old, *new} if old.get(name) != new.get(name)]
         edited = {name for name in present if present[name] not in (old.get(name), new.get(name))}
-        if in_the_way := sorted(edited.intersection(changed, new)):
-            cause = f"must be drawn again, which would replace your changes to {some_of(in_the_way)}"
+        if conflicts := sorted(edited.intersection(changed, new)):
+            cause = f"must be drawn again, which would replace your changes to {some_of(conflicts)}"
             raise refusal(PHANTOM, cause, "Move them to another folder, or put the phantom parameters back.")
 
-        # If this is interrupted, the folder passes for no drawing, and the next run finishes it.
+        # If this is interrupted, the folder does not count as drawn, and the next run finishes the work.
         unfinished = folder / f"{STAMP}in-part"
         if stamp:
             stamp.replace(unfinished)
@@ -67,7 +67,7 @@ def _write_stamp(stamp: Path, hashes: dict[str, str]) -> None:
 
 
 def _hashes(folder: Path) -> dict[str, str]:
-    """Of the files that have names like the drawing's."""
+    """The hash of each file in the folder whose name is one that the drawing uses."""
     files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*")}
     return {name: digest(file) for name, file in files.items() if re.fullmatch(DRAWN_NAMES, name)}
 
@@ -78,5 +78,7 @@ def _drawn_before(stamp: Path) -> dict[str, str]:
     # The stamp of release 0.2 is empty. It was written last, so any newer file is the user's.
     folder, drawn_at = stamp.parent, stamp.stat().st_mtime_ns
     return {
-        name: own for name, own in _hashes(folder).items() if (folder / name).stat().st_mtime_ns <= drawn_at
+        name: file_hash
+        for name, file_hash in _hashes(folder).items()
+        if (folder / name).stat().st_mtime_ns <= drawn_at
     }

@@ -34,7 +34,7 @@ class OutputFolder:
             self._start_receipts()
 
     def owns(self, name: str) -> bool:
-        """Whether the file is there, as a command wrote it."""
+        """Whether the file exists, and is unchanged since a command wrote it."""
         file = self.path / name
         return file.is_file() and not file.is_symlink() and (self._receipts / digest(name, file)).exists()
 
@@ -57,7 +57,7 @@ class OutputFolder:
             draft.replace(self.path / name)
 
     def _start_receipts(self) -> None:
-        """Release 0.2 kept none, so its files are told by its records and by their headers."""
+        """Writes the first receipts. Release 0.2 kept none, so its files are found by records and headers."""
         names = [
             f"{record.stem}.{ending}"
             for kind, endings in (("geojson", ("tiles.csv", "overlay.jpg", "gradcam.jpg")), ("h5", ("h5",)))
@@ -68,9 +68,9 @@ class OutputFolder:
         for record in self.records.glob("geojson/*.json"):
             with suppress(InputError):
                 drawing = read_drawing(self.path / (name := f"{record.stem}.geojson"), {})
-                names += [name] * all(qupath.is_prediction(own.label) for own in drawing.annotations)
+                names += [name] * all(qupath.is_prediction(drawn.label) for drawn in drawing.annotations)
         was_mapped_into = (self.records / "geojson").is_dir()  # or else such a table is the user's copy
-        for table, first, last, others in (
+        for table, prefix, suffix, companions in (
             ("slides.csv", b"slide,patient,", b",use", []),
             ("patients.csv", b"patient,slides,pattern,grade,note,", b",use", []),
             (
@@ -83,7 +83,7 @@ class OutputFolder:
             if (self.path / table).is_file() and (was_mapped_into or table == "scores.csv"):
                 with (self.path / table).open("rb") as file:
                     header = file.readline(100_000).rstrip()
-                names += [table, *others] * (header.startswith(first) and header.endswith(last))
+                names += [table, *companions] * (header.startswith(prefix) and header.endswith(suffix))
         names = [name for name in names if (self.path / name).is_file()]
         privacy.ignore(self.path, [RECORDS, *names])
         with atomic_path(self._receipts) as draft:

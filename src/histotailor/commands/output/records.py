@@ -26,7 +26,7 @@ class Record(SlideSummary):
     made: str = ""  # a hash of all that its outputs depend on; empty until they are whole
     listing: str = ""  # the folder or table that last listed it
     is_from_table: bool = False
-    mpp: float | None = None  # these two are its table's
+    mpp: float | None = None  # mpp and mask are as the slide's table gave them
     mask: bytes = b""
 
 
@@ -55,7 +55,7 @@ class Records(dict[str, Record]):
                 draft.write_text(record.model_dump_json(), encoding="utf-8")
 
     def take_in(self, slides: list[Listed], sources: list[str], key: str, problems: Problems) -> list[str]:
-        """Records these slides before any is mapped. Gives each one's name, or none if it is left out."""
+        """Records these slides before any is mapped. Returns their output names, or "" for one left out."""
         self._drop_unlisted(slides, sources, problems)
         by_place, by_source = {record.slide: name for name, record in self.items()}, defaultdict(list)
         for name, record in self.items():
@@ -77,11 +77,11 @@ class Records(dict[str, Record]):
             name = name or (stem if stem.casefold() not in taken else f"{stem}-{digest(slide.place)[:6]}")
             taken.add(name.casefold())
             names.append(name)
-            self._take_in_one(name, slide, source, key, default_patient=barcode or name)
+            self._record_slide(name, slide, source, key, default_patient=barcode or name)
         return names
 
-    def _take_in_one(self, name: str, slide: Listed, source: str, key: str, default_patient: str) -> None:
-        """A slide that a table listed keeps what that said, until a table says otherwise."""
+    def _record_slide(self, name: str, slide: Listed, source: str, key: str, default_patient: str) -> None:
+        """Records one slide. What a table said about it is kept until a table says otherwise."""
         old = self.get(name)
         new: dict[str, object] = {"slide": slide.place, "source": source, "key": key}
         if slide.is_row or not old:
@@ -91,27 +91,31 @@ class Records(dict[str, Record]):
             new["is_from_table"], new["counts"] = slide.is_row, True
             new["listing"] = slide.listing or (old.listing if old else "")
         if not old or any(
-            new[own] != getattr(old, own) for own in new.keys() & {"source", "key", "mpp", "mask"}
+            new[field] != getattr(old, field) for field in new.keys() & {"source", "key", "mpp", "mask"}
         ):
             new["made"], new["error"] = "", UNFINISHED
         self.update_one(name, **new)
 
     def _drop_unlisted(self, slides: list[Listed], sources: list[str], problems: Problems) -> None:
-        """A folder or a table has the last word on its own slides, and a table on its patients' too."""
-        given = {slide.place for slide in slides if not slide.is_excluded}
-        excluded = {slide.place for slide in slides} - given
+        """Stops counting the recorded slides that are now excluded or no longer listed.
+
+        A slide is no longer listed if its folder or table is given again without it, or if a table lists its
+        patient without it.
+        """
+        listed_places = {slide.place for slide in slides if not slide.is_excluded}
+        excluded = {slide.place for slide in slides} - listed_places
         listings = {slide.listing for slide in slides} - {""}
         patients = {patient_key(slide.patient) for slide in slides if slide.patient}
-        present, dropped = set(sources) - {""}, []
+        listed_sources, dropped = set(sources) - {""}, []
         for name, record in list(self.items()):
             is_overruled = record.listing in listings or patient_key(record.patient) in patients
-            if record.slide in given or not (record.slide in excluded or is_overruled):
+            if record.slide in listed_places or not (record.slide in excluded or is_overruled):
                 continue
-            if not record.source:  # a misspelt path, whose name the right one may need
+            if not record.source:  # never opened, as with a misspelt path: free its name for the right one
                 del self[name]
                 (self._folder / f"{name}.json").unlink()
             elif record.counts:
                 self.update_one(name, counts=False)
-                dropped += [name] * (record.source not in present)
+                dropped += [name] * (record.source not in listed_sources)
         if dropped:
             problems.note(some_of(dropped), "is excluded or no longer listed, so it counts for no patient")

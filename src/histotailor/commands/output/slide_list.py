@@ -18,7 +18,7 @@ from histotailor.problems import InputError, Problems
 class Listed(NamedTuple):
     path: Path
     listing: str = ""  # the absolute path of the folder or table that lists it
-    is_row: bool = False  # of a table, which alone can say what follows
+    is_row: bool = False  # whether it is a table's row; only a table can give the fields below
     patient: str = ""
     mpp: float = math.nan
     mask: bytes = b""
@@ -31,34 +31,36 @@ class Listed(NamedTuple):
 
 
 def listed(arguments: list[Path], out: OutputFolder, problems: Problems) -> list[Listed]:
-    """Each slide once. What a table says of it comes before its being in a folder or named alone."""
-    found: dict[str, Listed] = {}
+    """Each slide once. A table's row takes precedence over the same slide in a folder or named alone."""
+    by_place: dict[str, Listed] = {}
     for path in arguments:
         with problems.gathering():
-            for slide in [Listed(path)] if path.suffix.lower() in ANY_SLIDE else _within(path, out, problems):
-                first = found.get(slide.place, slide)
+            for slide in (
+                [Listed(path)] if path.suffix.lower() in ANY_SLIDE else _listed_in(path, out, problems)
+            ):
+                first = by_place.get(slide.place, slide)
                 if first.is_row and slide.is_row and patient_key(first.patient) != patient_key(slide.patient):
                     problems.block(
                         slide.path, cause := "is listed under two patients", "Correct one of its rows."
                     )
-                    found[slide.place] = first._replace(fault=cause)
+                    by_place[slide.place] = first._replace(fault=cause)
                     # So that neither patient is graded without it.
                     slide = slide._replace(path=Path(f"{slide.path} ({slide.patient})"), fault=cause)
-                    found[slide.place] = slide
+                    by_place[slide.place] = slide
                 elif not first.is_row or slide.is_excluded or slide is first:
-                    found[slide.place] = slide
-    return list(found.values())
+                    by_place[slide.place] = slide
+    return list(by_place.values())
 
 
-def _within(path: Path, out: OutputFolder, problems: Problems) -> list[Listed]:
+def _listed_in(path: Path, out: OutputFolder, problems: Problems) -> list[Listed]:
     pictures = [
         file for file in out.path.glob("*.jpg") if file.name.endswith((".overlay.jpg", ".gradcam.jpg"))
     ]
-    inventory, own = Inventory(skipped=pictures), Problems()
-    rows = list_slides(path, inventory, own)
-    # With a doubt about the header, no row can be trusted.
-    Problems(problem for problem in own if problem.where == path).stop_if_blocked()
-    problems.extend(own)
+    inventory, listing_problems = Inventory(skipped=pictures), Problems()
+    rows = list_slides(path, inventory, listing_problems)
+    # If the header has a problem, no row can be trusted.
+    Problems(problem for problem in listing_problems if problem.where == path).stop_if_blocked()
+    problems.extend(listing_problems)
     if path.is_dir():
         inventory.note_unused(str(path), path, problems, ["image or mask"])
     slides = []
@@ -73,6 +75,6 @@ def _within(path: Path, out: OutputFolder, problems: Problems) -> list[Listed]:
         except InputError as error:
             problems.extend(error.problems)
             fault = error.problems[0].cause
-        about = (row.patient, row.mpp, mask, bool(row.exclude), fault)
-        slides.append(Listed(file, os.path.realpath(path), path.is_file(), *about))
+        row_fields = (row.patient, row.mpp, mask, bool(row.exclude), fault)
+        slides.append(Listed(file, os.path.realpath(path), path.is_file(), *row_fields))
     return slides
