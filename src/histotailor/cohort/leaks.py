@@ -94,9 +94,8 @@ def note_confounds(labels: pd.DataFrame, column: str, name: str, problems: Probl
     if not 1 < rows[column].nunique() <= MOST_VALUES or rows.label.nunique() < 2:
         return
     counts = pd.crosstab(rows[column], rows.label)
-    expected = np.outer(counts.sum(axis=1), counts.sum()) / len(rows)
-    statistic, shape = ((counts.to_numpy() - expected) ** 2 / expected).sum(), np.subtract(counts.shape, 1)
-    strength = np.sqrt(statistic / len(rows) / shape.min())
-    if strength > 0.35 and scipy.special.chdtrc(shape.prod(), statistic) < 0.01:
+    # scipy.stats takes over half a second to import, so it is first used only after the early return.
+    strength = scipy.stats.contingency.association(counts, method="cramer", correction=False)
+    if strength > 0.35 and scipy.stats.chi2_contingency(counts, correction=False).pvalue < 0.01:
         cause = f"the {name} predicts the label (Cramér's V {strength:.2f}), so a model can score by its look"
         problems.note("cohort.labels", cause, f"Compare with `colour`, and read the scores for each {name}.")
