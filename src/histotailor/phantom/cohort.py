@@ -59,7 +59,7 @@ def write_cohort(folder: Path, settings: PhantomSettings, workers: int) -> None:
     """Fills `folder` with slides/, annotations/, slides.csv and, for the prostate, ihc/."""
     (folder / "annotations").mkdir(parents=True)
     jobs = (delayed(_write_patient)(folder, number, settings) for number in range(settings.patients))
-    rows = track(Parallel(workers, return_as="generator")(jobs), "Drawing slides", settings.patients)
+    rows = track(Parallel(workers, return_as="generator")(jobs), "Drawing", settings.patients, "slides")
     pd.DataFrame(rows).to_csv(folder / "slides.csv", index=False)
 
 
