@@ -41,7 +41,7 @@ zooms:                             # concentric views, for magnification and jig
   fields_um: [128.0, 512.0, 2048.0, 4096.0]
   lossless: false
 
-patches:                           # random tiles, for the autoencoders and the cluster protocol
+patches:                           # random tiles, for whitening, the autoencoders and the cluster protocol
   per_slide: 500
   lossless: false
 
@@ -62,7 +62,9 @@ encoder:                           # for the methods that name no network of the
   checkpoint: null
   revision: null
   pooling: null
+  layers: null
   variants: 1
+  whiten: null
   mixed_precision: false
   mean: null
   std: null

@@ -20,8 +20,8 @@ from skimage.exposure import match_histograms
 
 from histotailor import load_results
 from histotailor.evaluation import protocols, statistics
-from histotailor.evaluation.budgets import scored, subsets
-from histotailor.evaluation.scores import numbers, with_probabilities
+from histotailor.evaluation.budgets import budget_subsets, held_out_rows
+from histotailor.evaluation.scores import class_indices, with_probabilities
 from histotailor.store import seeded_rng
 from histotailor.study import paths
 from histotailor.study.features import frozen_features
@@ -74,8 +74,10 @@ def ablation(seed: int) -> pd.DataFrame:
     tables = []
     for fold, patients in pd.read_parquet(SPLITS).groupby("fold"):
         index = tiles.index.assign(split=tiles.index.patient.map(patients.set_index("patient").split))
-        held, sampling = scored(index, study.params.sampling, seed), study.params.sampling
-        chosen = subsets(index, study.params.budgets, sampling, int(seeded_rng(seed, fold).integers(2**31)))
+        held, sampling = held_out_rows(index, study.params.sampling, seed), study.params.sampling
+        chosen = budget_subsets(
+            index, study.params.budgets, sampling, int(seeded_rng(seed, fold).integers(2**31))
+        )
         for budget, learning in chosen.items():
             for name, (features, c, basis, used) in recipes.items():
                 train = learning[learning.split.isin(used)]
@@ -128,14 +130,14 @@ def table() -> None:
     for key, tiles in colon.query("method != 'colour' or part == 'default'").groupby(["method", "budget"]):
         fits, names = pd.factorize(tiles.seed + "-" + tiles.fold.astype(str))
         cells, shape = (
-            fits * len(patients) + numbers(tiles.patient, patients),
+            fits * len(patients) + class_indices(tiles.patient, patients),
             (len(names), len(patients), len(classes)),
         )
         counts = statistics.tally(
-            cells, numbers(tiles.label, classes), numbers(tiles.predicted, classes), shape
+            cells, class_indices(tiles.label, classes), class_indices(tiles.predicted, classes), shape
         )
-        sample = statistics.Sample.of(counts)
-        samples[key] = np.r_[sample.folds.mean(), sample.without]
+        sample = statistics.Replicates.of(counts)
+        samples[key] = np.r_[sample.folds.mean(), sample.jackknife]
 
     def shown(values: np.ndarray) -> str:
         return f"{values[0]:.3f} ± {1.97 * np.sqrt(values[1:].var() * (len(patients) - 1)):.3f}"

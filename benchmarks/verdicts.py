@@ -7,7 +7,7 @@ their classes. Patients and tiles are hard or easy, for all methods and for each
 import numpy as np
 import typer
 
-from histotailor.evaluation.statistics import Sample, leader, tally
+from histotailor.evaluation.statistics import Replicates, leader, tally
 
 CLASSES, FOLDS = 4, 5
 SKILL = 1.2  # macro F1 of about 0.7
@@ -30,7 +30,7 @@ def study(rng, methods, patients, advantage=0.0):
     predicted = np.where(right, truth, (truth + rng.integers(1, CLASSES, len(patient))) % CLASSES)
     cells, shape = (np.arange(FOLDS)[:, None] * patients + patient).ravel(), (FOLDS, patients, CLASSES)
     return {
-        (str(number), ""): Sample.of(tally(cells, np.tile(truth, FOLDS), own.ravel(), shape))
+        (str(number), ""): Replicates.of(tally(cells, np.tile(truth, FOLDS), own.ravel(), shape))
         for number, own in enumerate(predicted)
     }
 

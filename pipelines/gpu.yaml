@@ -1,6 +1,9 @@
-# The laptop's recipe, with a second, larger encoder and longer training for the methods beside it.
+# The laptop's recipe, with a second, larger encoder. Fine-tuning and a pretext task run beside them.
 defaults:
   - laptop
+  - methods/scratch
+  - methods/imagenet
+  - methods/match
   - _self_
 
 split: {folds: 5}

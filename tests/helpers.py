@@ -65,14 +65,27 @@ def make_study(folder, *overrides):
     return folder
 
 
-OUTPUTS = {"tile": "tiles", "stain": "stains", "label": "labelled", "evaluate": "results", "predict": "maps"}
+OUTPUTS = {
+    "tile": "tiles",
+    "stain": "stains",
+    "label": "labelled",
+    "evaluate": "results",
+    "predict": "maps",
+    "embed": "features",
+}
 
 
 def run(*stages):
     """Runs stages in the current folder and process, and clears their outputs first as DVC does."""
     study = Study.open()
     methods = [*study.params.methods]
-    keys = {"tile": paths.SETS, "stain": paths.SETS, "pretrain": methods, "finetune": ["colour", *methods]}
+    keys = {
+        "tile": paths.SETS,
+        "stain": paths.SETS,
+        "pretrain": methods,
+        "embed": methods,
+        "finetune": ["colour", *methods],
+    }
     for stage in stages or [name for name in paths.STAGES if name != "report"]:
         if stage != "scan":
             shutil.rmtree(paths.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)

@@ -3,9 +3,10 @@ dinov2:
     name: facebook/dinov2-small
     library: transformers
     pretrained: true
-    size_px: 224
+    size_px: 154
+    layers: [8, 10, 12]
     pooling: class+mean+spread
-    variants: 4
+    whiten: true
     mixed_precision: true
   protocols: [linear]
-  finetune: {linear_c: 0.004}
+  finetune: {linear_c: 0.0013}

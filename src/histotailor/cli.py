@@ -67,7 +67,9 @@ def predict(
     mpp: Mpp = None,
     stride: Stride = 1,
     enlarge: Enlarge = False,
-    explain: Annotated[bool, typer.Option("--explain", help="Add pictures of what each member looks at.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add pictures of what each member looks at.")
+    ] = False,
     device: DeviceName = "auto",
 ) -> None:
     """Map slides with a trained model: an overlay, a table and QuPath annotations for each."""

@@ -7,7 +7,7 @@ import shapely
 from cohorts import read, table
 from PIL import Image
 
-from histotailor.cohort.frames import placed
+from histotailor.cohort.frames import to_level0
 from histotailor.cohort.inventory import Inventory
 from histotailor.cohort.locations import CohortLocations
 from histotailor.cohort.settings import CohortSettings
@@ -64,7 +64,7 @@ def test_outlines_are_moved_from_qupaths_frame_by_the_slides_bounds(lab):
 
 def test_halo_counts_from_the_bounds_rounded_down_to_256_pixels():
     slide = SimpleNamespace(origin_x=700, origin_y=300, end_x=5000, end_y=5000, width=5000, height=5000)
-    assert placed(shapely.box(200, 100, 300, 400), "halo", slide, "").bounds == (712, 356, 812, 656)
+    assert to_level0(shapely.box(200, 100, 300, 400), "halo", slide, "").bounds == (712, 356, 812, 656)
 
 
 def test_class_folders_and_their_spellings(images):

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from histotailor.evaluation import ensemble, protocols
-from histotailor.evaluation.budgets import scored, subsets
+from histotailor.evaluation.budgets import budget_subsets, held_out_rows
 from histotailor.evaluation.scores import class_scores
 from histotailor.evaluation.settings import SamplingSettings
 from histotailor.models.encoder import Encoder
@@ -31,7 +31,7 @@ def fold(**sizes):
     st.integers(0, 9),
 )
 def test_budgets_are_nested_and_count_validation_labels(budgets, seed):
-    chosen = subsets(fold(a=150, b=40, c=10), budgets, SamplingSettings(), seed)
+    chosen = budget_subsets(fold(a=150, b=40, c=10), budgets, SamplingSettings(), seed)
     for small, large in pairwise(chosen.values()):
         assert set(small.index) <= set(large.index)
     for budget, tiles in chosen.items():
@@ -41,25 +41,27 @@ def test_budgets_are_nested_and_count_validation_labels(budgets, seed):
 
 def test_counts_are_even_and_shares_are_proportional():
     tiles = fold(a=150, b=40, c=10)
-    assert subsets(tiles, [48], SamplingSettings(), 0)["48"].label.value_counts().to_dict() == {
+    assert budget_subsets(tiles, [48], SamplingSettings(), 0)["48"].label.value_counts().to_dict() == {
         "a": 20,
         "b": 20,
         "c": 8,
     }
-    half = subsets(tiles, ["50%"], SamplingSettings(), 0)["50%"]
+    half = budget_subsets(tiles, ["50%"], SamplingSettings(), 0)["50%"]
     assert half.label.value_counts().to_dict() == {"a": 60, "b": 16, "c": 4}
     assert half.split.value_counts().to_dict() == {"train": 60, "validation": 20}
 
 
 def test_undersampling_matches_a_class_in_training_and_in_validation():
-    tiles = subsets(fold(a=150, b=40, c=10), ["100%"], SamplingSettings(undersample={"a": "b"}), 0)["100%"]
+    tiles = budget_subsets(fold(a=150, b=40, c=10), ["100%"], SamplingSettings(undersample={"a": "b"}), 0)[
+        "100%"
+    ]
     assert pd.crosstab(tiles.label, tiles.split).to_numpy().tolist() == [[24, 8], [24, 8], [6, 2]]
 
 
 @pytest.mark.parametrize(("budget", "message"), [(161, "more than the 160"), (3, "too few labels")])
 def test_impossible_budgets_are_refused(budget, message):
     with pytest.raises(InputError, match=message):
-        subsets(fold(a=150, b=40, c=10), [budget], SamplingSettings(), 0)
+        budget_subsets(fold(a=150, b=40, c=10), [budget], SamplingSettings(), 0)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1))
@@ -107,14 +109,14 @@ def test_the_linear_head_equals_scikit_learns_pipeline(present):
 
 def test_a_ratio_sets_counts_and_test_tiles():
     tiles, sampling = fold(a=150, b=100, c=100), SamplingSettings(ratio={"a": 25, "b": 25, "c": 50})
-    assert subsets(tiles, [100], sampling, 0)["100"].label.value_counts().to_dict() == {
+    assert budget_subsets(tiles, [100], sampling, 0)["100"].label.value_counts().to_dict() == {
         "a": 25,
         "b": 25,
         "c": 50,
     }
-    assert scored(tiles, sampling, 0).label.value_counts().to_dict() == {"a": 10, "b": 10, "c": 20}
-    assert len(scored(tiles, SamplingSettings(test_tiles=7), 0)) == 7
-    assert len(scored(tiles, SamplingSettings(), 0)) == 70
+    assert held_out_rows(tiles, sampling, 0).label.value_counts().to_dict() == {"a": 10, "b": 10, "c": 20}
+    assert len(held_out_rows(tiles, SamplingSettings(test_tiles=7), 0)) == 7
+    assert len(held_out_rows(tiles, SamplingSettings(), 0)) == 70
 
 
 def test_a_cluster_takes_its_majority_and_an_empty_one_the_named_class():

@@ -12,7 +12,7 @@ from slide_files import texture
 from histotailor.problems import InputError
 from histotailor.slides import Slide, formats
 from histotailor.slides.image import TileImage
-from histotailor.slides.readers import require_whole
+from histotailor.slides.readers import require_not_truncated
 from histotailor.slides.tissue import Tissue
 
 PICTURE = texture(1, 160, 160, 1.5)
@@ -175,7 +175,7 @@ def test_bigtiffs_own_suffixes_are_tiff(tmp_path, suffix):
     cut = tmp_path / f"0{suffix}"
     cut.write_bytes(cut.read_bytes()[:-500])
     with pytest.raises(InputError, match="is cut short"):
-        require_whole(cut)
+        require_not_truncated(cut)
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ class Client:
                 raise refusal(
                     run, "has not finished", "See `make k8s-list`, or follow it with `make k8s-attach`."
                 )
-            home.bring(volume, run, everything)
+            home.fetch_results(volume, run, everything)
 
     def list_runs(self) -> None:
         with Volume(self.api, self.manifests) as volume:
@@ -128,8 +128,8 @@ class Client:
             raise refusal(f"image {self.manifests.settings.image}", f"has {', '.join(differing)}", fix)
 
     def _follow(self, volume: Volume, run: str, everything: bool) -> None:
-        patience, offset, labels = (
-            health.Patience("driver", self.manifests.settings, console.print),
+        watcher, offset, labels = (
+            health.JobWatcher("driver", self.manifests.settings, console.print),
             0,
             f"{RUN}={run},{ROLE}=driver",
         )
@@ -144,15 +144,15 @@ class Client:
             if not jobs:
                 raise refusal(run, "was stopped", "Run `make k8s-train` again: finished work is kept.")
             driver = health.state(jobs[0], pods, self.api.warnings)
-            if driver.kind == "failed" and pods and "terminated" in health.status(pods[-1]):
+            if driver.kind == "failed" and pods and "terminated" in health.container_state(pods[-1]):
                 console.print(b"".join(self.api.log(pods[-1]["metadata"]["name"])).decode(errors="replace"))
             try:
-                patience.see(driver)
+                watcher.update(driver)
             except InputError:
                 self._delete_jobs(run)
                 raise
         self._delete_jobs(run)
         if state["state"] == "failed":
             raise refusal(run, state["error"], "Finished work is kept for the next run.")
-        if home.bring(volume, run, everything):
+        if home.fetch_results(volume, run, everything):
             score_table.show()

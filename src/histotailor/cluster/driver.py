@@ -57,7 +57,7 @@ class Driver:
         self.repo, self.api, self.settings, self.journal = repo, api, settings, journal
         self.manifests, self.labels = Manifests(settings, run), f"{RUN}={run}"
         self.stages = {stage.addressing: stage for stage in repo.index.stages}
-        self.running: dict[str, health.Patience] = {}
+        self.running: dict[str, health.JobWatcher] = {}
 
     def walk(self) -> None:
         graph, changed = self.repo.index.graph, threading.Event()
@@ -112,13 +112,13 @@ class Driver:
         return True
 
     def _note_running(self, name: str, how: str) -> None:
-        self.running[name] = health.Patience(name, self.settings, self.journal.say)
+        self.running[name] = health.JobWatcher(name, self.settings, self.journal.say)
         self.journal.say(f"{name}: {how}")
 
     def _check(self) -> bool:
         """Looks at each running stage, and says whether one has finished."""
         jobs, pods = self._jobs(), self.api.pods(f"{self.labels},{ROLE}=stage")
-        for name, patience in self.running.items():
+        for name, watcher in self.running.items():
             if not (job := jobs.get(self.manifests.name(name))):
                 raise refusal(name, "was stopped, by a cancel or by the deletion of its Job")
             job_pods = [
@@ -128,9 +128,9 @@ class Driver:
             self.journal.follow(name, job_pods)
             if state.kind in ("done", "failed"):
                 self.journal.finish(name, job_pods)
-            if state.kind == "running" != patience.last.kind:
+            if state.kind == "running" != watcher.last.kind:
                 self.journal.say(f"{name}: running")
-            patience.see(state)
+            watcher.update(state)
             if state.kind == "done":
                 if job["spec"].get("completionMode") == "Indexed":
                     self._run_here(name)  # its pods have filled the store, and this links the outputs

@@ -24,7 +24,7 @@ class State(NamedTuple):
     fix: str = ""
 
 
-def status(pod: Object) -> Object:
+def container_state(pod: Object) -> Object:
     """The state of the pod's main container: waiting, running or terminated."""
     containers = pod["status"].get("containerStatuses", ())
     return next((container["state"] for container in containers if container["name"] == CONTAINER), {})
@@ -38,7 +38,9 @@ def _condition(job_or_pod: Object, kind: str, value: str = "True") -> Object:
 def state(job: Object, pods: list[Object], warnings: Callable[[Object], list[Object]]) -> State:
     stage, spec = job["metadata"]["annotations"]["histotailor/stage"], job["spec"]
     section = f"under {stage.partition('@')[0]} in {TEMPLATE}"
-    ended = [(pod, status(pod)["terminated"]) for pod in pods if "terminated" in status(pod)]
+    ended = [
+        (pod, container_state(pod)["terminated"]) for pod in pods if "terminated" in container_state(pod)
+    ]
     # The container says that it is done a second or two before the Job does.
     indexes = {
         pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index")
@@ -64,7 +66,9 @@ def state(job: Object, pods: list[Object], warnings: Callable[[Object], list[Obj
             "queued", "its queue has not admitted it", f"Check the queue's name and quota, {section}."
         )
 
-    live = [pod for pod in pods if pod["status"]["phase"] != "Failed" and "terminated" not in status(pod)]
+    live = [
+        pod for pod in pods if pod["status"]["phase"] != "Failed" and "terminated" not in container_state(pod)
+    ]
     states = [_pod_state(pod, section, warnings) for pod in live] or [_without_pods(job, section, warnings)]
     precedence = ("failed", "running", "stuck", "queued", "starting")
     return min(states, key=lambda pod_state: precedence.index(pod_state.kind))
@@ -82,7 +86,7 @@ def _without_pods(job: Object, section: str, warnings: Callable[[Object], list[O
 
 
 def _pod_state(pod: Object, section: str, warnings: Callable[[Object], list[Object]]) -> State:
-    if "running" in status(pod):
+    if "running" in container_state(pod):
         return State("running")
     if unscheduled := _condition(pod, "PodScheduled", "False"):
         message = unscheduled.get("message", "")
@@ -99,7 +103,7 @@ def _pod_state(pod: Object, section: str, warnings: Callable[[Object], list[Obje
         return State(
             "stuck", f"no node {'has the GPUs that it asks for' if GPU in message else 'fits'}: {cause}", fix
         )
-    waiting = status(pod).get("waiting", {})
+    waiting = container_state(pod).get("waiting", {})
     if waiting.get("reason") in IMAGE_FAULTS:
         cause = f"its image cannot be pulled: {waiting.get('message')}"
         return State(
@@ -116,7 +120,7 @@ def _pod_state(pod: Object, section: str, warnings: Callable[[Object], list[Obje
 
 
 @dataclass
-class Patience:
+class JobWatcher:
     """Follows one Job's states, says when they change, and gives up when a wait has gone on too long."""
 
     name: str
@@ -125,7 +129,7 @@ class Patience:
     last: State = field(default=State("starting"))
     since: float = field(default_factory=time.monotonic)
 
-    def see(self, now: State) -> None:
+    def update(self, now: State) -> None:
         if now.kind != self.last.kind:
             self.since = time.monotonic()
             if now.kind in ("queued", "stuck"):

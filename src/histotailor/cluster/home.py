@@ -28,7 +28,7 @@ TISSUE = (paths.TILES, paths.STAINS, paths.LABELLED)
 FILES_AT_ONCE = 64
 
 
-def bring(volume: Volume, run: str, everything: bool) -> bool:
+def fetch_results(volume: Volume, run: str, everything: bool) -> bool:
     """Makes the run an experiment, and says whether its results could be put in the workspace too."""
     if run not in snapshot.submitted():
         raise refusal(

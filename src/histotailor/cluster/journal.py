@@ -34,7 +34,7 @@ class Journal:
     def follow(self, stage: str, pods: list[Object]) -> None:
         """Starts copying the log of each running pod, and resumes any stream that has dropped."""
         for pod in pods:
-            name, status = pod["metadata"]["name"], health.status(pod)
+            name, status = pod["metadata"]["name"], health.container_state(pod)
             reader = self._readers.get(name)
             if "running" in status and not (reader and reader.is_alive()):
                 self._readers[name] = threading.Thread(target=self._copy_log, args=(stage, name), daemon=True)
@@ -43,7 +43,7 @@ class Journal:
     def finish(self, stage: str, pods: list[Object]) -> None:
         """Copies the rest of the log of each pod that has ended."""
         for pod in pods:
-            if "terminated" in health.status(pod):
+            if "terminated" in health.container_state(pod):
                 if reader := self._readers.pop(pod["metadata"]["name"], None):
                     reader.join(30)
                 self._copy_log(stage, pod["metadata"]["name"])

@@ -162,7 +162,9 @@ def _files_to_upload(key: str, listed: Path, slides: Path | None) -> dict[str, P
         fix = f"Put the table beside its files on the cluster, and name it in cluster.{key}."
         raise refusal(listed, "lists files by paths that the pods do not have", fix)
     relative = [
-        path for paths in Inventory().completed(listed.parent, relative, IMAGE_SUFFIXES) for path in paths
+        path
+        for paths in Inventory().candidate_paths(listed.parent, relative, IMAGE_SUFFIXES)
+        for path in paths
     ]
     relative += [path for path in rows["mask"] if path and not PurePosixPath(path).is_absolute()]
     return {listed.name: listed} | {

@@ -38,15 +38,15 @@ class Volume:
         manifests = replace(self._manifests, run=f"visit-{secrets.token_hex(4)}")
         self._api.create(manifests.porter())
         self._job, labels = manifests.name("porter"), f"{RUN}={manifests.run}"
-        patience = health.Patience("porter", manifests.settings, console.print)
-        while patience.last.kind != "running":
+        watcher = health.JobWatcher("porter", manifests.settings, console.print)
+        while watcher.last.kind != "running":
             time.sleep(0.25)
             jobs, pods = self._api.jobs(labels), self._api.pods(labels)
             if not jobs:
                 raise refusal(
                     "porter", "ended as soon as it started", "Check that cluster.image has histotailor."
                 )
-            patience.see(health.state(jobs[0], pods, self._api.warnings))
+            watcher.update(health.state(jobs[0], pods, self._api.warnings))
         self._pod = pods[-1]["metadata"]["name"]
 
     @contextmanager

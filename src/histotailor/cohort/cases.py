@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from histotailor.cohort.names import plain, split_named
+from histotailor.cohort.names import name_key, split_named
 
 _GAP, _START, _END = r"[\s_.\-#]", r"(?<![^\W_])", r"(?![^\W_])"
 _PATIENT = "patient|participant|subject|subj|case|donor|animal|mouse|mrn|pid|pat|pt"
@@ -50,28 +50,28 @@ def cases_of(
 
     `other_folders` are folder names that are not cases, such as the names of sites and readers.
     """
-    class_keys, other_keys = set(map(plain, classes)), set(map(plain, other_folders))
+    class_keys, other_keys = set(map(name_key, classes)), set(map(name_key, other_folders))
     words = sorted((re.findall(r"[^\W_]+", name) for name in classes if not name.isdigit()), key=len)
     alternatives = "|".join(f"{_GAP}*".join(map(re.escape, name)) for name in reversed(words) if name)
     class_name = re.compile(rf"{_START}({alternatives or '(?!)'}){_END}{_GAP}*", re.I)
 
     paths = list(map(PurePosixPath, locations))
     folders = [
-        [name for name in path.parent.parts if plain(name) not in class_keys and not split_named(name)]
+        [name for name in path.parent.parts if name_key(name) not in class_keys and not split_named(name)]
         for path in paths
     ]
     common = len(os.path.commonprefix(folders))  # noqa: RUF071 (lists of names, not text)
     cases = [
         _case_of_path(
-            [class_name.sub("", name) for name in names[common:] if plain(name) not in other_keys],
+            [class_name.sub("", name) for name in names[common:] if name_key(name) not in other_keys],
             class_name.sub("", path.stem.removesuffix(".ome")),
-            is_in_class_folder=not class_keys.isdisjoint(map(plain, path.parent.parts)),
+            is_in_class_folder=not class_keys.isdisjoint(map(name_key, path.parent.parts)),
         )
         for path, names in zip(paths, folders, strict=True)
     ]
     # In lung_tile_1 and lung_tile_2, a word that all files have is the study's name.
-    digitless = {plain(case.name) for case in cases if case.name and not re.search(r"\d", case.name)}
-    return [Case() if len(digitless) == 1 and plain(case.name) in digitless else case for case in cases]
+    digitless = {name_key(case.name) for case in cases if case.name and not re.search(r"\d", case.name)}
+    return [Case() if len(digitless) == 1 and name_key(case.name) in digitless else case for case in cases]
 
 
 def _case_of_path(folders: list[str], stem: str, is_in_class_folder: bool) -> Case:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from histotailor.cohort.cases import is_id
-from histotailor.cohort.names import plain, split_named
+from histotailor.cohort.names import name_key, split_named
 from histotailor.problems import refusal, some_of
 
 WRAPPER = r"(image|img|tile|patch|patche|data|dataset)s?"
@@ -38,7 +38,7 @@ def without_splits(paths: list[str]) -> list[tuple[str, list[str]]]:
 def class_folder_marks(
     listed: Path, paths: list[str], known_classes: Collection[str]
 ) -> list[dict[str, Any]]:
-    class_keys, splits_and_folders = set(map(plain, known_classes)), without_splits(paths)
+    class_keys, splits_and_folders = set(map(name_key, known_classes)), without_splits(paths)
     folder_lists = [_informative_folders(folders, class_keys) for _, folders in splits_and_folders]
     has_readers = _are_readers(listed, paths, folder_lists)
     depth = has_readers + _class_depth(
@@ -62,7 +62,11 @@ def _informative_folders(folders: list[str], class_keys: set[str]) -> list[str]:
     """Drops folders such as `images` and `40x`. A magnification stays if it is all that could be a class."""
 
     def without(pattern: str, names: list[str]) -> list[str]:
-        return [name for name in names if plain(name) in class_keys or not re.fullmatch(pattern, plain(name))]
+        return [
+            name
+            for name in names
+            if name_key(name) in class_keys or not re.fullmatch(pattern, name_key(name))
+        ]
 
     return without(MAGNIFICATION, kept := without(WRAPPER, folders)) or kept
 
@@ -70,14 +74,17 @@ def _informative_folders(folders: list[str], class_keys: set[str]) -> list[str]:
 def _class_depth(listed: Path, folder_lists: list[list[str]], class_keys: set[str]) -> int:
     """0 for CLASS/PATIENT, and 1 for PATIENT/CLASS."""
     by_depth = Counter(
-        depth for folders in folder_lists for depth, name in enumerate(folders) if plain(name) in class_keys
+        depth
+        for folders in folder_lists
+        for depth, name in enumerate(folders)
+        if name_key(name) in class_keys
     )
     if by_depth:
         return by_depth.most_common(1)[0][0]
     tops = sorted({folders[0] for folders in folder_lists})
     parents_of = defaultdict(set)  # the top folders in which each second-level name occurs
     for top, second, *_ in (folders for folders in folder_lists if len(folders) > 1):
-        parents_of[plain(second)].add(top)
+        parents_of[name_key(second)].add(top)
     recurring = sorted(name for name, parents in parents_of.items() if len(parents) > 1)
 
     def mostly(names: Collection[str], predicate: Any) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from histotailor.cohort import frames, leaks, listing, splits
-from histotailor.cohort.marks import CUT, FILE_KEY, groups_of, labels_of
+from histotailor.cohort.marks import FILE_KEY, TILING_COLUMNS, groups_of, labels_of
 from histotailor.cohort.names import caseless, respell
 from histotailor.cohort.patients import patients_of, spelt_alike
 from histotailor.cohort.settings import CohortSettings, SplitBy, SplitSettings
@@ -37,7 +37,7 @@ class Cohort:
             else None
         )
 
-    def learning(self) -> pd.DataFrame:
+    def pretraining_files(self) -> pd.DataFrame:
         """The files that pretraining may see."""
         files = self._pretraining_candidates()
         return files[files.role.isin(splits.LEARNING)].reset_index(drop=True)
@@ -49,10 +49,10 @@ class Cohort:
         """
         files = self._pretraining_candidates()
         files = files.assign(path=files.path.where(files.is_slide, ""), mpp=files.mpp.where(files.is_slide))
-        return files[["source", "is_slide", "path", *CUT]]
+        return files[["source", "is_slide", "path", *TILING_COLUMNS]]
 
     def pool(self) -> pd.DataFrame:
-        return self.learning()[["source", "patient"]]
+        return self.pretraining_files()[["source", "patient"]]
 
     def _pretraining_candidates(self) -> pd.DataFrame:
         # Beside slides, tile images are labels, and labels must not change pretraining.
@@ -82,7 +82,7 @@ def assemble(
     listed = listed.assign(
         patient=spelt_alike(listed.patient, survey.slides.patient),
         site=respell(listed.site, caseless),
-        split=splits.given(listed, problems),
+        split=splits.given_splits(listed, problems),
     )
 
     facts = survey.facts.sort_values(FILE_KEY, ignore_index=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from histotailor.cohort.names import NO, YES, is_missing, plain, split_named
+from histotailor.cohort.names import NO, YES, is_missing, name_key, split_named
 from histotailor.problems import Problems
 
 _IMAGE, _NUMBER = "(image|img|tile|patch)", "(id|no|nr|num|number|code|barcode)?"
@@ -41,7 +41,7 @@ SHARED_IDS = f"id|(study|sample|specimen|slide|wsi|block){_NUMBER}"
 
 
 def _bare_title(title: str) -> str:
-    return re.sub(r"\W", "", plain(title))
+    return re.sub(r"\W", "", name_key(title))
 
 
 def fit_of_header(cells: Sequence[str], required: Sequence[str]) -> int:
@@ -54,7 +54,7 @@ def fit_of_header(cells: Sequence[str], required: Sequence[str]) -> int:
     return sum(fits.values()) if fits["path"] else 0
 
 
-def meanings(
+def column_positions(
     path: Path, titles: list[str], values: list[list[str]], wanted: Sequence[str], problems: Problems
 ) -> dict[str, int]:
     """The position of each wanted column that the table has. `values` has each column's cells."""

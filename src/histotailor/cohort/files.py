@@ -12,7 +12,7 @@ from histotailor.cohort.leaks import SIGNATURE_PX, signature
 from histotailor.problems import refusal
 from histotailor.slides import formats
 from histotailor.slides.image import TileImage
-from histotailor.slides.readers import require_whole
+from histotailor.slides.readers import require_not_truncated
 from histotailor.slides.slide import Slide
 
 IMAGE_SUFFIXES = (*formats.PLAIN, *formats.TIFF)
@@ -64,7 +64,7 @@ def inspect(path: Path, is_slide: bool, known: Mapping[str, Facts]) -> Facts:
     if not is_slide:
         image = TileImage(path)
         return Facts(source, *image.size, signature(image.read(SIGNATURE_PX)))
-    require_whole(path)
+    require_not_truncated(path)
     with Slide(path, mpp=1) as slide:  # the cohort settles the true pixel size
         extent = max(np.subtract(slide.end, slide.origin) / slide.square_px(1))
         picture = signature(slide.read(*slide.origin, extent, SIGNATURE_PX))

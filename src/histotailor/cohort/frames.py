@@ -16,7 +16,7 @@ OVERHANG = 0.1  # of the slide's size
 TRUST = "If they are right, say so with a frame column in the slide table."
 
 
-def placed(outline: shapely.Geometry, frame: str, slide: Any, where: str) -> shapely.Geometry:
+def to_level0(outline: shapely.Geometry, frame: str, slide: Any, where: str) -> shapely.Geometry:
     """Moves an outline from `frame` into level-0 pixels, and refuses one that lies outside the slide.
 
     `slide` is a row of facts. A mask is taken to cover the whole slide, or else the slide's bounds.
@@ -44,7 +44,7 @@ def placed_mask(slide: Any, default_frame: str | None) -> bytes:
     where = f"the mask of {slide.path}"
     if not slide.mask.startswith(PNG):
         frame = slide.frame or (default_frame if slide.mask_frame == BOUNDS else None) or slide.mask_frame
-        return placed(shapely.from_wkb(slide.mask), frame, slide, where).wkb
+        return to_level0(shapely.from_wkb(slide.mask), frame, slide, where).wkb
     if mask_scale(np.array(slide.mask_frame.split("x"), int), slide, where)[1].any():
         raise refusal(where, "covers only the slide's bounds", "Save the mask of the whole slide.")
     return slide.mask

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from histotailor.cohort.annotations.files import SUFFIXES as ANNOTATION_SUFFIXES
 from histotailor.cohort.annotations.files import UNREADABLE
 from histotailor.cohort.cells import WORKBOOKS
-from histotailor.cohort.names import caseless, plain
+from histotailor.cohort.names import caseless, name_key
 from histotailor.problems import Problems, refusal, some_of
 from histotailor.slides import formats
 
@@ -62,7 +62,7 @@ class Inventory:
                 problems.note(key, f"nothing uses {what} {some_of(unused, 10)}", fix)
                 self.use(folder, unused)  # each is named once
 
-    def completed(self, folder: Path, names: list[str], suffixes: tuple[str, ...]) -> list[list[str]]:
+    def candidate_paths(self, folder: Path, names: list[str], suffixes: tuple[str, ...]) -> list[list[str]]:
         """The files that each name in a table may mean, since its suffix or its folder may be left off."""
         has_suffixes = [name.lower().endswith(suffixes) for name in names]
         # If some files are exactly where the table says, one that is not there is missing: do not search.
@@ -121,7 +121,7 @@ def without_masks(paths: list[str]) -> list[str]:
     """Leaves out each image that is another's mask: a_mask.png beside a.png, or masks/a.png beside a.png."""
 
     def masked_name(file: PurePosixPath) -> str | None:
-        is_in_masks = any(re.fullmatch(MASK_WORDS, plain(name)) for name in file.parent.parts)
+        is_in_masks = any(re.fullmatch(MASK_WORDS, name_key(name)) for name in file.parent.parts)
         return MASK_ENDING.sub("", file.stem) if is_in_masks or MASK_ENDING.search(file.stem) else None
 
     masked = {path: masked_name(PurePosixPath(path)) for path in paths}

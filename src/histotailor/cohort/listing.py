@@ -28,7 +28,7 @@ from histotailor.cohort.class_folders import class_folder_marks, without_splits
 from histotailor.cohort.files import IMAGE_SUFFIXES
 from histotailor.cohort.finder import SlideFinder
 from histotailor.cohort.inventory import MASK_ENDING, TABLE_SUFFIXES, Inventory, without_masks
-from histotailor.cohort.names import caseless, is_missing, plain, split_named
+from histotailor.cohort.names import caseless, is_missing, name_key, split_named
 from histotailor.cohort.settings import CohortSettings
 from histotailor.cohort.tables import read_table
 from histotailor.problems import InputError, Problems, refusal, some_of
@@ -53,7 +53,7 @@ MARK = {**FILE, "label": "", "reader": "", "x": math.nan, "y": math.nan}
 MARK |= {"outline": b"", "frame": "", "drawn_mpp": math.nan}
 
 
-def frame(rows: list[dict[str, Any]], defaults: dict[str, Any]) -> pd.DataFrame:
+def typed_table(rows: list[dict[str, Any]], defaults: dict[str, Any]) -> pd.DataFrame:
     types = {name: object if isinstance(value, bytes) else type(value) for name, value in defaults.items()}
     return pd.DataFrame([defaults | row for row in rows], columns=list(defaults)).astype(types)
 
@@ -82,7 +82,7 @@ def list_slides(listed: Path, inventory: Inventory, problems: Problems) -> pd.Da
     if not rows:
         fix = f"Slides end in {', '.join(formats.OPENSLIDE)}. Tile images belong in cohort.labels."
         raise refusal("cohort.slides", f"there are no slides in {listed}", fix)
-    return frame(rows, SLIDE | {"fault": ""})
+    return typed_table(rows, SLIDE | {"fault": ""})
 
 
 def _slides_in(folder: Path, inventory: Inventory) -> list[dict[str, Any]]:
@@ -133,7 +133,7 @@ def list_labels(
 ) -> pd.DataFrame:
     finder = SlideFinder(slides)
     if listed.is_file():
-        return frame(_table_marks(listed, finder, settings, inventory, problems), MARK)
+        return typed_table(_table_marks(listed, finder, settings, inventory, problems), MARK)
 
     def beside_slides(suffixes: tuple[str, ...]) -> list[str]:
         return [file for file in inventory.find(listed, suffixes) if not finder.is_slide(file)]
@@ -151,13 +151,13 @@ def list_labels(
         settings.mask_values or not images or any(finder.could_be(_slide_name_of(file)) for file in files)
     ):
         inventory.use(listed, files)
-        return frame(_annotation_marks(listed, files, finder, settings.mask_values, problems), MARK)
+        return typed_table(_annotation_marks(listed, files, finder, settings.mask_values, problems), MARK)
     if not images and (unread := beside_slides((*SUFFIXES, *UNREADABLE, *TABLE_SUFFIXES, *masks.SUFFIXES))):
         fix = "Annotations need cohort.slides, masks cohort.mask_values, and a table its own path."
         fix = UNREADABLE.get(PurePosixPath(unread[0]).suffix.lower(), fix)
         raise refusal(listed / unread[0], "cannot be used as labels from a folder", fix)
     inventory.use(listed, images)
-    return frame(class_folder_marks(listed, images, settings.named_classes), MARK)
+    return typed_table(class_folder_marks(listed, images, settings.named_classes), MARK)
 
 
 def _locate(
@@ -169,7 +169,7 @@ def _locate(
 ) -> None:
     """Gives each of a table's rows its file's `location` and `path`."""
     usable_rows = [row for row in rows if not row["fault"]]
-    candidates = inventory.completed(table.parent, [row["path"] for row in usable_rows], suffixes)
+    candidates = inventory.candidate_paths(table.parent, [row["path"] for row in usable_rows], suffixes)
     nothing = "no slide" if suffixes == ANY_SLIDE else "neither a tile image nor a slide of cohort.slides"
     for row, files in zip(usable_rows, candidates, strict=True):
         if len(files) == 1:
@@ -197,11 +197,11 @@ def _table_marks(
     optional = (*ABOUT_PATIENT, "x", "y", "mpp", "reader", "exclude")
     rows = read_table(listed, ("path", "label"), optional, problems).query("fault == ''").to_dict("records")
     inventory.use(listed.parent, [listed.name])
-    classes = set(map(plain, settings.named_classes))
+    classes = set(map(name_key, settings.named_classes))
     if blanks := [
         row
         for row in rows
-        if row["label"] and is_missing(row["label"]) and plain(row["label"]) not in classes
+        if row["label"] and is_missing(row["label"]) and name_key(row["label"]) not in classes
     ]:
         cause = f"'{blanks[0]['label']}' is read as no label, in {len(blanks):,} of its rows"
         problems.note(listed, cause, "If it is a class, name it in cohort.classes.")

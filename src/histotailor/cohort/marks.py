@@ -10,20 +10,22 @@ import shapely
 
 from histotailor.cohort import frames
 from histotailor.cohort.annotations.shapes import BOUNDS, FRAMES, without_smaller
-from histotailor.cohort.names import caseless, plain, respell
+from histotailor.cohort.names import caseless, name_key, respell
 from histotailor.cohort.settings import UNFAMILIAR, CohortSettings
 from histotailor.problems import Problems
 
 FILE_KEY = ["path", "is_slide"]
 # What cutting a file's tiles depends on, beside its content.
-CUT = ["mpp", "mask", "ihc_source", "ihc_mpp"]
-OWN = ["label", "reader", "x", "y", "outline", "frame"]
+TILING_COLUMNS = ["mpp", "mask", "ihc_source", "ihc_mpp"]
+MARK_COLUMNS = ["label", "reader", "x", "y", "outline", "frame"]
 
 
 def labels_of(
     marks: pd.DataFrame, files: pd.DataFrame, settings: CohortSettings, problems: Problems
 ) -> pd.DataFrame:
-    marks = marks.loc[(marks.label != "") & (marks.exclude == ""), [*FILE_KEY, *OWN, "drawn_mpp", "where"]]
+    marks = marks.loc[
+        (marks.label != "") & (marks.exclude == ""), [*FILE_KEY, *MARK_COLUMNS, "drawn_mpp", "where"]
+    ]
     labels = marks.merge(files.rename(columns={"frame": "given_frame"}), on=FILE_KEY)
     labels["label"], labels["reader"] = _classes(labels, settings, problems), respell(labels.reader, caseless)
     # x and y beside a tile image say where it once came from.
@@ -38,15 +40,25 @@ def labels_of(
     for row in labels[labels.duplicated(tile)].itertuples():
         fix = "Keep one, or name each one's reader."
         problems.block(row.where, f"labels a part of {row.path} that already has another label", fix)
-    columns = [*FILE_KEY, *OWN, "trust", "source", *CUT, "synthetic", "patient", "site", "role"]
+    columns = [
+        *FILE_KEY,
+        *MARK_COLUMNS,
+        "trust",
+        "source",
+        *TILING_COLUMNS,
+        "synthetic",
+        "patient",
+        "site",
+        "role",
+    ]
     return labels[columns].sort_values(tile, ignore_index=True)
 
 
 def _classes(labels: pd.DataFrame, settings: CohortSettings, problems: Problems) -> pd.Series:
     """Each label with its alias resolved, in one spelling. A class that is set aside becomes empty."""
-    aliases, classes = {plain(name): to or "" for name, to in settings.aliases.items()}, settings.classes
-    names = labels.label.map({name: aliases.get(plain(name), name) for name in labels.label.unique()})
-    names = respell(names.astype("str"), plain, [*(classes or ()), *aliases.values()])
+    aliases, classes = {name_key(name): to or "" for name, to in settings.aliases.items()}, settings.classes
+    names = labels.label.map({name: aliases.get(name_key(name), name) for name in labels.label.unique()})
+    names = respell(names.astype("str"), name_key, [*(classes or ()), *aliases.values()])
     for name, where in labels.assign(label=names).drop_duplicates("label")[["label", "where"]].to_numpy():
         if classes and name and name not in classes:
             near = get_close_matches(name, classes, n=1)
@@ -84,7 +96,7 @@ def _with_placed_outlines(labels: pd.DataFrame, settings: CohortSettings, proble
             cause = f"was drawn at {row.drawn_mpp:.3g} µm per pixel, and {row.path} has {row.mpp:.3g}"
             problems.block(row.where, cause, f"Use the slide that it was drawn on. {frames.TRUST}")
         with problems.gathering():
-            outlines[row.Index] = frames.placed(shapely.from_wkb(row.outline), row.frame, row, row.where)
+            outlines[row.Index] = frames.to_level0(shapely.from_wkb(row.outline), row.frame, row, row.where)
     is_set_aside = (labels.label == "").to_numpy()
     for rows in labels.groupby(["path", "reader"]).indices.values() if is_set_aside.any() else ():
         holes = outlines[rows[is_set_aside[rows]]]
@@ -109,5 +121,5 @@ def groups_of(slides: pd.DataFrame, marks: pd.DataFrame) -> pd.DataFrame:
     ]
     types = {"path": "str", "x": float, "y": float, "column": "str", "value": "str"}
     groups = pd.DataFrame(rows, columns=list(types)).astype(types)
-    groups = groups.assign(column=respell(groups.column, plain), value=respell(groups.value, caseless))
+    groups = groups.assign(column=respell(groups.column, name_key), value=respell(groups.value, caseless))
     return groups.sort_values(list(types), ignore_index=True)

@@ -21,7 +21,7 @@ def caseless(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def plain(name: str) -> str:
+def name_key(name: str) -> str:
     """A class or column name, without its case, spaces and hyphens."""
     return re.sub(r"[\s_\-\u2010-\u2015]+", "", caseless(name))
 
@@ -40,7 +40,9 @@ def patient_key(name: str) -> str:
 def split_named(word: str) -> str:
     """The split that a cell or a folder's name stands for, or empty text."""
     matches = (
-        name for name, pattern in SPLITS.items() if re.fullmatch(rf"({pattern})(set|data)?\d?", plain(word))
+        name
+        for name, pattern in SPLITS.items()
+        if re.fullmatch(rf"({pattern})(set|data)?\d?", name_key(word))
     )
     return next(matches, "")
 

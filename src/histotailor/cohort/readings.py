@@ -3,7 +3,7 @@
 import pandas as pd
 
 from histotailor.cohort.cohort import Cohort
-from histotailor.cohort.names import NO, plain
+from histotailor.cohort.names import NO, name_key
 from histotailor.problems import Problems
 
 SHOWN = 3
@@ -21,13 +21,13 @@ def slides_to_map(cohort: Cohort, problems: Problems) -> pd.DataFrame:
     )
     given = cohort.groups[cohort.groups.x.isna()]
     for name in ("map", "pattern", "grade"):
-        values = given[given.column.map(plain) == name].drop_duplicates("path").set_index("path").value
+        values = given[given.column.map(name_key) == name].drop_duplicates("path").set_index("path").value
         slides[name] = slides.path.map(values).astype("str").fillna("")
-    grades = slides.grade.map(plain).str.replace(r"^(grade|g)|\.0$", "", regex=True).replace(GRADES)
+    grades = slides.grade.map(name_key).str.replace(r"^(grade|g)|\.0$", "", regex=True).replace(GRADES)
     slides["grade"] = grades.where(grades.isin(GRADES.values()), "")  # another system's, such as Gleason's
     for name in ("pattern", "grade"):
         described = slides[slides[name] != ""]
-        agreed = described.groupby("patient")[name].filter(lambda cells: cells.map(plain).nunique() == 1)
+        agreed = described.groupby("patient")[name].filter(lambda cells: cells.map(name_key).nunique() == 1)
         for patient in described.patient.drop(agreed.index).unique():
             problems.note(patient, f"its slides differ in {name}, so none is compared with the model's")
         slides[name] = (

@@ -26,7 +26,7 @@ def scans_of(survey: Survey) -> pd.DataFrame:
     return slides.merge(hashes.astype("str"), on="path").pipe(_one_row_per_scan)
 
 
-def joined(earlier: pd.DataFrame, now: pd.DataFrame) -> pd.DataFrame:
+def merge_history(earlier: pd.DataFrame, now: pd.DataFrame) -> pd.DataFrame:
     """All the marks that each scan has ever had."""
     return _one_row_per_scan(pd.concat([earlier, now], ignore_index=True).explode("marks"))
 

@@ -3,7 +3,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from histotailor.cohort.names import plain
+from histotailor.cohort.names import name_key
 from histotailor.settings import Settings
 
 # What the splits keep together, from the best to the worst.
@@ -57,7 +57,7 @@ class CohortSettings(Settings):
     @field_validator("classes")
     @classmethod
     def _distinct(cls, classes: list[str] | None) -> list[str] | None:
-        if classes is not None and len(set(map(plain, classes))) < max(2, len(classes)):
+        if classes is not None and len(set(map(name_key, classes))) < max(2, len(classes)):
             raise ValueError("name two or more classes, each once")
         if UNFAMILIAR in (classes or ()):
             raise ValueError(f"'{UNFAMILIAR}' names the tissue that a map leaves out: rename the class")

@@ -21,7 +21,7 @@ MOST_SITES = 100
 FEWEST_TEST_PATIENTS = 5  # with fewer, a test score is mostly luck
 
 
-def given(rows: pd.DataFrame, problems: Problems) -> pd.Series:
+def given_splits(rows: pd.DataFrame, problems: Problems) -> pd.Series:
     """Each row's `split` as train, test or empty text."""
     sides = rows.split.map(split_named).astype("str")
     for row in rows[(sides == "") & (rows.split != "")].itertuples():

@@ -59,8 +59,8 @@ def survey(
     """
     if not places.slides and not places.labels:
         raise refusal("cohort.slides", "there are no slides", "Set it, or give tile images in cohort.labels.")
-    slides, marks = listing.frame([], listing.SLIDE), listing.frame([], listing.MARK)
-    notes, problems_of = [listing.frame([], NOTE)], {"slides": Problems(), "labels": Problems()}
+    slides, marks = listing.typed_table([], listing.SLIDE), listing.typed_table([], listing.MARK)
+    notes, problems_of = [listing.typed_table([], NOTE)], {"slides": Problems(), "labels": Problems()}
     listed: dict[str, Path] = {}
 
     if places.slides and last.slides and _absent(places.slides):
@@ -84,7 +84,7 @@ def survey(
         if places.slides and "slides" not in listed:  # nothing is mounted, which must rerun no stage
             problems.note(**stale)
         else:
-            notes.append(listing.frame([stale | {"key": "this run"}], NOTE))
+            notes.append(listing.typed_table([stale | {"key": "this run"}], NOTE))
     elif places.labels:
         listed["labels"] = places.labels
         with problems_of["labels"].gathering():
@@ -125,7 +125,7 @@ def _separate_notes(key: str, listed: Path, listing_problems: Problems, problems
         for note in listing_problems
         if not note.blocks
     ]
-    return listing.frame(rows, NOTE)
+    return listing.typed_table(rows, NOTE)
 
 
 def _absent(path: Path) -> bool:

@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from histotailor.cohort.cells import read_cells
-from histotailor.cohort.columns import fit_of_header, meanings
-from histotailor.cohort.names import NO, YES, is_missing, plain
+from histotailor.cohort.columns import column_positions, fit_of_header
+from histotailor.cohort.names import NO, YES, is_missing, name_key
 from histotailor.problems import InputError, Problems, refusal, some_of
 
 PATHS = ("path", "ihc", "mask")
@@ -29,14 +29,16 @@ def read_table(
     out, if there is one. Given `problems`, a bad row is kept with the cause in `fault`.
     """
     (_, titles), *rows = read_cells(path, required, partial(fit_of_header, required=required))
-    header, faults, columns = list(map(plain, titles)), Problems(), (*required, *optional)
+    header, faults, columns = list(map(name_key, titles)), Problems(), (*required, *optional)
     rows = [
         (line, cells + [""] * (len(titles) - len(cells)))
         for line, cells in rows
-        if any(cells) and not (plain(cells[0]) == header[0] and list(map(plain, cells)) == header)
+        if any(cells) and not (name_key(cells[0]) == header[0] and list(map(name_key, cells)) == header)
     ]
     values = [[cells[number] for _, cells in rows] for number in range(len(titles))]
-    positions = meanings(path, titles, values, (*columns, *["include"] * ("exclude" in columns)), faults)
+    positions = column_positions(
+        path, titles, values, (*columns, *["include"] * ("exclude" in columns)), faults
+    )
     if lacking := [name for name in required if name not in positions]:
         cause = f"has no column '{lacking[0]}', only {some_of(map(repr, filter(None, titles)), 10)}"
         raise refusal(path, cause, f"Rename the one that holds it '{lacking[0]}'.")

@@ -16,7 +16,7 @@ def _shuffled(tiles: pd.DataFrame, seed: int) -> pd.DataFrame:
     return tiles.iloc[np.argsort(keys, kind="stable")]
 
 
-def scored(tiles: pd.DataFrame, sampling: SamplingSettings, seed: int) -> pd.DataFrame:
+def held_out_rows(tiles: pd.DataFrame, sampling: SamplingSettings, seed: int) -> pd.DataFrame:
     """The test and external rows of one fold's tiles: all, or the most that keep the ratio and the cap."""
     kept = [tiles[:0]]
     for _, rows in _shuffled(tiles[~tiles.split.isin(LEARNING)], seed).groupby("split"):
@@ -30,7 +30,7 @@ def scored(tiles: pd.DataFrame, sampling: SamplingSettings, seed: int) -> pd.Dat
     return pd.concat(kept).sort_index()
 
 
-def subsets(
+def budget_subsets(
     tiles: pd.DataFrame, budgets: list[int | str], sampling: SamplingSettings, seed: int
 ) -> dict[str, pd.DataFrame]:
     """For each budget, from small to large, the training and validation rows of one fold's tiles.

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from histotailor.evaluation.scores import numbers, probability_columns
+from histotailor.evaluation.scores import class_indices, probability_columns
 from histotailor.models.card import LEAST_PROBABILITY
 
 BOUNDS = (0.2, 20)
@@ -34,7 +34,7 @@ def calibrated(tiles: pd.DataFrame, classes: list[str]) -> tuple[pd.DataFrame, d
     rotate, each fold leaves its own test patients out of that pool.
     """
     columns, is_validation = probability_columns(classes), (tiles.split == "validation").to_numpy()
-    raw, truth = tiles[columns].to_numpy(float), numbers(tiles.label, classes)
+    raw, truth = tiles[columns].to_numpy(float), class_indices(tiles.label, classes)
     validation_patients, temperature_by_left_out, temperatures = set(tiles.patient[is_validation]), {}, {}
     for fold, patients in tiles.patient.where(~is_validation).groupby(tiles.fold):
         if (left_out := frozenset(validation_patients.intersection(patients))) not in temperature_by_left_out:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from histotailor.evaluation.scores import (
+    class_indices,
     confusion,
     macro_f1,
-    numbers,
     probability_columns,
     with_probabilities,
 )
@@ -21,7 +21,7 @@ STEPS = 10
 MOST_SEARCHED = 6
 
 
-class Share(NamedTuple):
+class WeightedMember(NamedTuple):
     """A member of an ensemble."""
 
     method: str
@@ -29,7 +29,7 @@ class Share(NamedTuple):
     weight: float
 
 
-def line_ups(protocols: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
+def member_protocols(protocols: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
     """Maps each ensemble's protocol to the protocol under which each member joins it.
 
     There is an ensemble for each protocol that two members share. No member is ever left out: one that lacks
@@ -89,5 +89,5 @@ def combine(
     probabilities = np.stack([member[probability_columns(classes)].to_numpy(float) for member in members])
     if not equal:
         validation = (tiles.split == "validation").to_numpy()
-        weights = search(probabilities[:, validation], numbers(tiles.label[validation], classes))
+        weights = search(probabilities[:, validation], class_indices(tiles.label[validation], classes))
     return with_probabilities(tiles, np.tensordot(weights, probabilities, 1), classes), weights

@@ -22,7 +22,7 @@ def with_probabilities(tiles: pd.DataFrame, probabilities: np.ndarray, classes: 
     return tiles.assign(predicted=np.array(classes)[probabilities.argmax(1)], **columns)
 
 
-def numbers(labels: pd.Series, classes: list[str]) -> np.ndarray:
+def class_indices(labels: pd.Series, classes: list[str]) -> np.ndarray:
     return pd.Index(classes).get_indexer(labels)
 
 
@@ -31,18 +31,18 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndar
     return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
-def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def divide_or_nan(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """`part / whole`, and NaN where `whole` is zero."""
     return part / np.where(whole > 0, whole, np.nan)
 
 
 def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    return ratio(np.nansum(values, axis), np.isfinite(values).sum(axis))
+    return divide_or_nan(np.nansum(values, axis), np.isfinite(values).sum(axis))
 
 
 def f1(right: np.ndarray, tiles: np.ndarray, called: np.ndarray) -> np.ndarray:
     """F1 from a class's true positives (`right`), true tiles (`tiles`) and predicted tiles (`called`)."""
-    return ratio(2 * right, (tiles + called) * (tiles > 0))
+    return divide_or_nan(2 * right, (tiles + called) * (tiles > 0))
 
 
 def macro_f1(counts: np.ndarray) -> float:
@@ -59,25 +59,25 @@ def class_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, np.n
     counts = confusion(truth, probabilities.argmax(1), classes)
     true_positives, tiles, predicted_counts = counts.diagonal(), counts.sum(1), counts.sum(0)
     negatives = len(truth) - tiles
-    recall = ratio(true_positives, tiles)
-    specificity = 1 - ratio(predicted_counts - true_positives, negatives)
+    recall = divide_or_nan(true_positives, tiles)
+    specificity = 1 - divide_or_nan(predicted_counts - true_positives, negatives)
     rank_sums = np.bincount(
         truth, scipy.stats.rankdata(probabilities, axis=0)[np.arange(len(truth)), truth], classes
     )
     return {
         "f1": f1(true_positives, tiles, predicted_counts),
-        "precision": ratio(true_positives, np.maximum(predicted_counts, 1) * (tiles > 0)),
+        "precision": divide_or_nan(true_positives, np.maximum(predicted_counts, 1) * (tiles > 0)),
         "recall": recall,
         "specificity": specificity,
         "balanced_accuracy": (recall + specificity) / 2,
-        "auc": ratio(rank_sums - tiles * (tiles + 1) / 2, tiles * negatives),
+        "auc": divide_or_nan(rank_sums - tiles * (tiles + 1) / 2, tiles * negatives),
     }
 
 
 def score(predictions: pd.DataFrame, classes: list[str], by: Sequence[str] = ()) -> pd.DataFrame:
     """A row for each fit, split, group and class, and one for the mean over the classes that have tiles."""
     keys = [*FIT, "split", *by]
-    truth, patients = numbers(predictions.label, classes), pd.factorize(predictions.patient)[0]
+    truth, patients = class_indices(predictions.label, classes), pd.factorize(predictions.patient)[0]
     probabilities = predictions[probability_columns(classes)].to_numpy()
     records = []
     for key, rows in sorted(predictions.groupby(keys).indices.items(), key=lambda group: group[1][0]):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from histotailor.evaluation.scores import MACRO, f1, mean_present, numbers
+from histotailor.evaluation.scores import MACRO, class_indices, f1, mean_present
 from histotailor.evaluation.settings import ENSEMBLE
 
 ALPHA = 0.05
@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class Replicates:
     """A score, or the difference of two, with replicates that show its noise from folds and patients."""
 
     folds: np.ndarray  # the score in each fold
@@ -44,8 +44,8 @@ class Sample:
         total = counts.sum(2, keepdims=True)
         return cls(score(total)[:, 0], mean_present(score(total - counts), 0))
 
-    def __sub__(self, other: "Sample") -> "Sample":
-        return Sample(self.folds - other.folds, self.without - other.without)
+    def __sub__(self, other: "Replicates") -> "Replicates":
+        return Replicates(self.folds - other.folds, self.without - other.without)
 
     def estimate(self) -> Estimate:
         folds, without = self.folds[np.isfinite(self.folds)], self.without
@@ -79,18 +79,21 @@ def interval_of_one(tiles: pd.DataFrame, classes: list[str], name: str) -> tuple
     patients, patient_ids = pd.factorize(tiles.patient)
     counts = tally(
         patients,
-        numbers(tiles.label, classes),
-        numbers(tiles.predicted, classes),
+        class_indices(tiles.label, classes),
+        class_indices(tiles.predicted, classes),
         (1, len(patient_ids), len(classes)),
     )
-    sample, freedom = Sample.of(counts, None if name == MACRO else classes.index(name)), len(patient_ids) - 1
+    sample, freedom = (
+        Replicates.of(counts, None if name == MACRO else classes.index(name)),
+        len(patient_ids) - 1,
+    )
     low, high = np.clip(
         Estimate(sample.folds[0], np.sqrt(sample.without.var() * freedom), freedom).interval(), 0, 1
     )
     return low, high
 
 
-def leader(samples: dict[tuple[str, str], Sample]) -> tuple[tuple[str, str], bool]:
+def leader(samples: dict[tuple[str, str], Replicates]) -> tuple[tuple[str, str], bool]:
     """The highest entry, and whether it is the winner.
 
     It must beat every other in a two-sided test. Only the highest is tested, and it needs all of those
@@ -109,10 +112,10 @@ def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.
     for (split, budget), tiles in predictions.groupby(["split", "budget"], sort=False):
         (folds, fold_names), (patients, patient_ids) = pd.factorize(tiles.fold), pd.factorize(tiles.patient)
         cells, shape = folds * len(patient_ids) + patients, (len(fold_names), len(patient_ids), len(classes))
-        truth, predicted = numbers(tiles.label, classes), numbers(tiles.predicted, classes)
+        truth, predicted = class_indices(tiles.label, classes), class_indices(tiles.predicted, classes)
         headline_index = None if headline == MACRO else classes.index(headline)
         samples = {
-            entry: Sample.of(tally(cells[rows], truth[rows], predicted[rows], shape), headline_index)
+            entry: Replicates.of(tally(cells[rows], truth[rows], predicted[rows], shape), headline_index)
             for entry, rows in tiles.groupby(ENTRY, sort=False).indices.items()
         }
         # The ensemble is made of the others, so it is measured against their leader but does not compete.

@@ -12,7 +12,7 @@ from histotailor.features.embedding import Extractor
 from histotailor.features.places import Places
 from histotailor.features.store import FeatureStore
 from histotailor.models.settings import EncoderSettings
-from histotailor.store import digest
+from histotailor.store import digest, seeded_rng
 from histotailor.tiles.view import View
 from histotailor.training.hardware import Hardware
 
@@ -53,6 +53,17 @@ class FrozenEncoder:
             return self.network.of_variant(images.rot90(turn, (2, 3)), variant)
 
         return Extractor(digest(self.key, variant, turn), self.view, partial(self._run, forward))
+
+    def perturbed_extractor(self, draw: int) -> Extractor:
+        """A pass of a randomly changed tile. The change depends on the tile's pixels and on `draw` alone."""
+
+        def extract(images: np.ndarray) -> np.ndarray:
+            from histotailor.features.perturbations import perturbed
+
+            generators = [seeded_rng(draw, image.tobytes()) for image in images]
+            return self._run(lambda tiles: self.network.of_variant(perturbed(tiles, generators), 0), images)
+
+        return Extractor(digest(self.key, "perturbed", draw), self.view, extract)
 
     def token_extractor(self) -> Extractor:
         """Every token's features, end to end."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from histotailor.cohort.names import plain
+from histotailor.cohort.names import name_key
 from histotailor.cohort.settings import UNFAMILIAR
 from histotailor.problems import some_of
 
@@ -35,12 +35,12 @@ def assess(areas: dict[str, float], tumour_classes: Collection[str] | None = Non
     if not (tissue := sum(areas.values())):
         return no_grade("no tissue was found")
     if tumour_classes is None:
-        if unknown := [name for name in areas if plain(name) not in {*TUMOUR, *NOT_TUMOUR, UNFAMILIAR}]:
+        if unknown := [name for name in areas if name_key(name) not in {*TUMOUR, *NOT_TUMOUR, UNFAMILIAR}]:
             fix = "set cohort.tumour_classes in the model's study, and run it again"
             return no_grade(f"the model does not say whether {some_of(unknown)} is tumour: {fix}")
-        tumour_classes = [name for name in areas if plain(name) in TUMOUR]
+        tumour_classes = [name for name in areas if name_key(name) in TUMOUR]
     tumours = {name: areas[name] for name in tumour_classes}
-    tumour, kinds = sum(tumours.values()), set(map(plain, tumours))
+    tumour, kinds = sum(tumours.values()), set(map(name_key, tumours))
     if (left_out := areas[UNFAMILIAR] / tissue) > MOST_UNFAMILIAR:
         return no_grade(f"{left_out:.0%} of the tissue is unfamiliar")
     if tumour < LEAST_TUMOUR * tissue:
@@ -48,11 +48,11 @@ def assess(areas: dict[str, float], tumour_classes: Collection[str] | None = Non
 
     pattern, grade, note = max(tumours, key=tumours.__getitem__), None, ""
     if {*GRADES, "solid", "micropapillary"} <= kinds:
-        high = sum(area for name, area in tumours.items() if plain(name) in HIGH_GRADE) / tumour
-        if plain(pattern) not in {*GRADES, *HIGH_GRADE}:
+        high = sum(area for name, area in tumours.items() if name_key(name) in HIGH_GRADE) / tumour
+        if name_key(pattern) not in {*GRADES, *HIGH_GRADE}:
             note = f"the IASLC grade does not cover a tumour that is mostly {pattern}"
         else:
-            grade = 3 if round(high, 9) >= HIGH_GRADE_SHARE else GRADES.get(plain(pattern), 3)
+            grade = 3 if round(high, 9) >= HIGH_GRADE_SHARE else GRADES.get(name_key(pattern), 3)
         if grade in (1, 2) and not {"complexglandular", "cribriform"} & kinds:
             note = "the model has no complex glandular class, so the grade may be too low"
     of_tumour = {f"tumour_share_{name}": round(area / tumour, 4) for name, area in tumours.items()}

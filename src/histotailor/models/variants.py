@@ -14,11 +14,11 @@ def turn_hue(images: Tensor, turns: Tensor | float) -> Tensor:
     return grey + (images - grey) * angle.cos() + across * angle.sin()
 
 
-def _restained(images: Tensor, density: float, hue: float) -> Tensor:
+def restained(images: Tensor, density: float, hue: float) -> Tensor:
     return turn_hue(images.clamp_min(1e-4) ** density, hue).clamp(0, 1)
 
 
-def _grey(images: Tensor) -> Tensor:
+def greyed(images: Tensor) -> Tensor:
     """At the brightness and contrast of an ordinary photograph."""
     grey = images.mean(1, keepdim=True)
     spread, level = torch.std_mean(grey, (2, 3), keepdim=True)
@@ -28,7 +28,7 @@ def _grey(images: Tensor) -> Tensor:
 # Of images [N, 3, H, W] in [0, 1]. Saved models rely on these, so they never change.
 VARIANTS: tuple[Callable[[Tensor], Tensor], ...] = (
     lambda images: images,
-    lambda images: _restained(images.rot90(1, (2, 3)), 0.6, 0.08),
-    lambda images: _grey(images.flip(2)),
-    lambda images: _restained(images.mT, 1.4, -0.08),
+    lambda images: restained(images.rot90(1, (2, 3)), 0.6, 0.08),
+    lambda images: greyed(images.flip(2)),
+    lambda images: restained(images.mT, 1.4, -0.08),
 )

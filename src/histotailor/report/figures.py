@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from histotailor.evaluation.scores import confusion, numbers, ratio
+from histotailor.evaluation.scores import class_indices, confusion, divide_or_nan
 from histotailor.report.palette import COLOURS
 
 STANDINGS = {"winner": COLOURS[1], "leader": COLOURS[1], "behind": COLOURS[7]}
@@ -123,8 +123,10 @@ def boxes(scores: pd.DataFrame) -> Figure:
 def confusions(predictions: dict[str, pd.DataFrame], classes: list[str]) -> Figure:
     figure, axes = _panels(len(predictions), 3, 2.7, 2.8, sharex=True, sharey=True)
     for axis, (entry, rows) in zip(axes, predictions.items(), strict=False):
-        counts = confusion(numbers(rows.label, classes), numbers(rows.predicted, classes), len(classes))
-        shares = ratio(counts, counts.sum(1, keepdims=True))
+        counts = confusion(
+            class_indices(rows.label, classes), class_indices(rows.predicted, classes), len(classes)
+        )
+        shares = divide_or_nan(counts, counts.sum(1, keepdims=True))
         axis.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
         for (row, column), share in np.ndenumerate(shares) if len(classes) <= MOST_ANNOTATED else ():
             if share > 0:

@@ -101,8 +101,8 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
     by_entry = names.set_index(ENTRY).entry
     scores, comparison = scored.scores.merge(names), scored.comparison.merge(names)
     headline, featured = comparison["class"].iloc[0], by_entry[scored.featured]
-    score, own = score_name(headline), scores[scores.split == scored.split]
-    curve = own[own["class"] == headline]
+    score, split_scores = score_name(headline), scores[scores.split == scored.split]
+    curve = split_scores[split_scores["class"] == headline]
     budgets = list(curve.groupby("budget").labels.mean().sort_values(ascending=False).index[:MOST_BUDGETS])
 
     def standings(split: str) -> tuple[list[str], tables.Table]:
@@ -127,7 +127,9 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
     groups = groups[(groups.entry == featured) & (groups.budget == scored.budget)]
     groups = groups.assign(group=groups.column + ": " + groups.value)
     groups["patients"] = groups.groupby(["split", "group"]).patients.transform("max")
-    counts = scored.tiles.groupby(["label", "role"]).patient.agg(lambda own: f"{len(own)} ({own.nunique()})")
+    counts = scored.tiles.groupby(["label", "role"]).patient.agg(
+        lambda patients: f"{len(patients)} ({patients.nunique()})"
+    )
     at_split = comparison[comparison.split == scored.split]
     values = {
         "score": score,
@@ -143,7 +145,8 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
         "by_budget": tables.over_folds(curve, ["entry"], "budget"),
         "by_site": tables.over_folds(sites, ["entry"], "value") if len(sites) else None,
         "by_class": {
-            budget: tables.over_folds(own[own.budget == budget], ["entry"], "class") for budget in budgets
+            budget: tables.over_folds(split_scores[split_scores.budget == budget], ["entry"], "class")
+            for budget in budgets
         },
         "p_values": tables.p_values(tests, by_entry, scored.featured) if len(tests) else None,
         "subgroups": tables.over_folds(groups, ["split", "group", "patients"], "class", None)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from histotailor.cohort.agreement import Kappa, kappa
-from histotailor.cohort.names import plain
+from histotailor.cohort.names import name_key
 from histotailor.evaluation.statistics import ALPHA
 
 MOST_ROWS, MOST_COLUMNS = 200, 40
@@ -101,7 +101,7 @@ def agreement(readings: pd.DataFrame) -> Table:
         graded = readings.dropna(subset=f"given_{name}")
         answered = graded.dropna(subset=name)
         predicted, given = (
-            answered[column].map(lambda value: plain(str(value).removesuffix(".0")))
+            answered[column].map(lambda value: name_key(str(value).removesuffix(".0")))
             for column in (name, f"given_{name}")
         )
         if len(graded):

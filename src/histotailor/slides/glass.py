@@ -30,7 +30,7 @@ def transmittance(rgb: np.ndarray, glass: np.ndarray) -> list[np.ndarray]:
     return [np.asarray(band) for band in Image.fromarray(rgb).point(tables.ravel().tolist()).split()]
 
 
-def survey(rgb: np.ndarray) -> np.ndarray:
+def subsampled_planes(rgb: np.ndarray) -> np.ndarray:
     """A grid of the pixels of [H, W, C], as [C, H, W]. It is fine enough to see a narrow rim of glass."""
     step = int(np.clip((rgb.shape[0] * rgb.shape[1]) ** 0.5 / SURVEY_PX, 2, 8))
     return np.ascontiguousarray(rgb[::step, ::step].transpose(2, 0, 1))
@@ -58,7 +58,7 @@ def glass_colour(rgb: np.ndarray) -> np.ndarray:
 
     An image that is all tissue has none. Its brightest nearly grey pixels serve, or else white.
     """
-    planes = survey(rgb)
+    planes = subsampled_planes(rgb)
     darkest, brightest = planes.min(0), planes.max(0)
     is_glass = (darkest > 200) & (brightest - darkest < 16)
     is_light = (darkest > DIMMEST_GLASS) & (darkest > brightest // 5 * 3) & (planes[1] > brightest // 4 * 3)

@@ -67,7 +67,7 @@ def open_reader(path: Path) -> Reader:
     except Unsupported as error:
         raise refusal(path, *error.args) from None
     except READ_ERRORS as error:
-        require_whole(path)
+        require_not_truncated(path)
         raise refusal(path, *_cause_and_fix(path, error)) from None
 
 
@@ -117,7 +117,7 @@ def _cause_and_fix(path: Path, error: Exception) -> tuple[str, str]:
     return f"cannot be opened as a slide ({error})", EXPORT_OR_REPLACE
 
 
-def require_whole(path: Path) -> None:
+def require_not_truncated(path: Path) -> None:
     """Refuses a TIFF that ends before its last tile does, as one does after a broken copy."""
     if path.suffix.lower() not in (".svs", *formats.TIFF, ".scn", ".bif"):  # NDPI's offsets wrap at 4 GB
         return

@@ -110,10 +110,10 @@ class Slide:
                 width = min(width, math.ceil(self.width / downsample))
                 height = min(height, math.ceil(self.height / downsample))
             ways: Sequence[DirectLevel | None] = direct.get(number, (None,))
-            for own in ways:
-                shrink = own.shrink if own else 1
+            for decoder in ways:
+                shrink = decoder.shrink if decoder else 1
                 levels.append(
-                    Level(downsample * shrink, shrink, number, width // shrink, height // shrink, own)
+                    Level(downsample * shrink, shrink, number, width // shrink, height // shrink, decoder)
                 )
         return levels
 

@@ -11,7 +11,14 @@ import shapely
 from PIL import Image, ImageDraw
 
 from histotailor.slides.filters import dilated, eroded, local_range, odd_px
-from histotailor.slides.glass import MIN_STAIN, blank_areas, glass_colour, is_fill, survey, transmittance
+from histotailor.slides.glass import (
+    MIN_STAIN,
+    blank_areas,
+    glass_colour,
+    is_fill,
+    subsampled_planes,
+    transmittance,
+)
 from histotailor.slides.grid import Side
 from histotailor.slides.ink import DENSITY, find_ink
 from histotailor.slides.slide import Slide
@@ -52,8 +59,8 @@ def _stain(planes: list[np.ndarray], ink: np.ndarray) -> np.ndarray:
 
 def _without_small(mask: np.ndarray, largest_px: float, connectivity: int = 1) -> np.ndarray:
     pieces, _ = scipy.ndimage.label(mask, scipy.ndimage.generate_binary_structure(2, connectivity))
-    own, kept = pieces[mask], np.zeros_like(mask)
-    kept[mask] = (np.bincount(own, minlength=1) > largest_px)[own]
+    piece_numbers, kept = pieces[mask], np.zeros_like(mask)
+    kept[mask] = (np.bincount(piece_numbers, minlength=1) > largest_px)[piece_numbers]
     return kept
 
 
@@ -76,11 +83,11 @@ def _find(overview: np.ndarray, glass: np.ndarray, mpp: float) -> tuple[np.ndarr
 
     # Streaky red ink has the colour of blood, so it goes only where a whole piece is red.
     pieces, count = scipy.ndimage.label(mask)
-    own = pieces[mask]
-    areas = np.bincount(own, minlength=count + 1)
+    piece_numbers = pieces[mask]
+    areas = np.bincount(piece_numbers, minlength=count + 1)
     red, green, blue = (DENSITY[plane[mask][::SAMPLE]] for plane in planes)
     is_red = (blue > 0.75 * green) & (red < 0.3 * green)
-    is_ink = np.bincount(own[::SAMPLE], is_red - 0.8, count + 1) > 0
+    is_ink = np.bincount(piece_numbers[::SAMPLE], is_red - 0.8, count + 1) > 0
     boxes = scipy.ndimage.find_objects(pieces)
     lengths = np.array([1] + [math.hypot(*mask[box].shape) for box in boxes])
     is_line = (lengths * mpp > LINE_LENGTH_UM) & (areas / lengths * mpp < LINE_WIDTH_UM)
@@ -89,7 +96,7 @@ def _find(overview: np.ndarray, glass: np.ndarray, mpp: float) -> tuple[np.ndarr
         piece = pieces[box] == number
         ink[box] |= piece & is_ink[number]
         mask[box] &= ~piece
-    del pieces, own
+    del pieces, piece_numbers
 
     mask = _with_holes_filled(mask, LARGEST_HOLE_UM2 / mpp**2) & ~ink
     return _without_small(mask, LARGEST_SPECK_UM2 / mpp**2), ink
@@ -105,7 +112,7 @@ def _drawn(given: bytes, shape: tuple[int, ...], scale: np.ndarray) -> np.ndarra
 
 
 def covered(mask: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The mask at points [N, 2] in its own pixels, and false outside it."""
+    """The mask at points [N, 2] in its piece_numbers pixels, and false outside it."""
     cells = np.floor(points).astype(int)
     inside = ((cells >= 0) & (cells < mask.shape[::-1])).all(1)
     return inside & mask[cells[:, 1] * inside, cells[:, 0] * inside]
@@ -140,8 +147,8 @@ class Tissue:
         """Short phrases that say why the mask may be wrong. A sound mask has none."""
         if not self.mask.any():
             return ["no tissue was found"]
-        planes = survey(self.overview)
-        mask, ink = survey(np.stack([self.mask, self.ink], 2))
+        planes = subsampled_planes(self.overview)
+        mask, ink = subsampled_planes(np.stack([self.mask, self.ink], 2))
         scanned = ~is_fill(planes)
         # A margin is told by its evenness alone, since a wrong mask comes from a wrong colour of glass.
         areas = blank_areas(planes, scanned)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from histotailor.evaluation import statistics
 from histotailor.evaluation.calibration import calibrated
-from histotailor.evaluation.ensemble import Share, combine, line_ups
+from histotailor.evaluation.ensemble import WeightedMember, combine, member_protocols
 from histotailor.evaluation.scores import FIT, by_group, score
 from histotailor.evaluation.settings import ENSEMBLE
 from histotailor.models.settings import COLOUR
@@ -79,12 +79,12 @@ def _write_nothing() -> None:
 
 def _ensembles(
     params: Params, tables: dict[str, pd.DataFrame], classes: list[str]
-) -> tuple[list[pd.DataFrame], dict[tuple, list[Share]]]:
+) -> tuple[list[pd.DataFrame], dict[tuple, list[WeightedMember]]]:
     """Their predictions, and their members for each method, protocol, budget and fold."""
     names = params.ensemble.members or methods_on_he(params)
     fits = {fit: rows for name in names for fit, rows in tables[name].groupby(FIT, sort=False)}
     predictions, shares = [], {}
-    for protocol, line_up in line_ups(
+    for protocol, line_up in member_protocols(
         {name: method_settings(params, name).protocols for name in names}
     ).items():
         for budget, fold in dict.fromkeys(fit[2:] for fit in fits):
@@ -92,7 +92,7 @@ def _ensembles(
             table, weights = combine(members, classes, params.ensemble.weights == "equal")
             predictions.append(table.assign(method=ENSEMBLE, protocol=protocol))
             shares[ENSEMBLE, protocol, budget, fold] = [
-                Share(*member, float(weight))
+                WeightedMember(*member, float(weight))
                 for member, weight in zip(line_up.items(), weights, strict=True)
                 if weight
             ]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from histotailor.evaluation.budgets import scored, subsets
+from histotailor.evaluation.budgets import budget_subsets, held_out_rows
 from histotailor.evaluation.scores import with_probabilities
 from histotailor.problems import Problems, refusal
 from histotailor.store import seeded_rng
@@ -34,8 +34,8 @@ def run(study: Study, method: str) -> None:
         index = index.assign(split=index.patient.map(patients.set_index("patient").split))
         seed = int(seeded_rng(params.seed, fold).integers(2**31))
         # Each fold draws its own labels, and all are scored on the same tiles.
-        chosen = subsets(index, params.budgets, names.sampling, seed)
-        unseen = scored(index, names.sampling, params.seed)
+        chosen = budget_subsets(index, params.budgets, names.sampling, seed)
+        unseen = held_out_rows(index, names.sampling, params.seed)
         for protocol in fitter.method.protocols:
             for budget, learning in chosen.items():
                 console.print(f"{method}: {protocol}, fold {fold}, budget {budget} ({len(learning)} labels)")

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from histotailor.cohort import agreement, splits
-from histotailor.cohort.marks import CUT, OWN
+from histotailor.cohort.marks import MARK_COLUMNS, TILING_COLUMNS
 from histotailor.problems import Problems, refusal
 from histotailor.slides.appearance import familiar_ranges
 from histotailor.store import link
@@ -29,7 +29,7 @@ def run(study: Study) -> None:
         return
 
     settings = (params.tile.size_um, params.label, params.seed if params.label.centres else 0)
-    rows = marks[["source", "is_slide", "path", *CUT, "views", *OWN, "trust"]]
+    rows = marks[["source", "is_slide", "path", *TILING_COLUMNS, "views", *MARK_COLUMNS, "trust"]]
     entries = build_shards(
         study, study.store("label"), rows, settings, partial(cut_labelled, mask_store(study), *settings)
     )

@@ -102,10 +102,10 @@ def _errors(scored: page.Scored, tiles: Tiles) -> list[Example]:
     index = index.assign(
         called=probabilities.argmax(1),
         sure=probabilities.max(1),
-        own=probabilities[index.index, index.target],
+        p_label=probabilities[index.index, index.target],
     )
     wrong = tiles.with_index(
-        index[index.called != index.target].sort_values("own").groupby("patient").head(3)[:ERRORS]
+        index[index.called != index.target].sort_values("p_label").groupby("patient").head(3)[:ERRORS]
     )
     return [
         Example.of(

@@ -107,6 +107,6 @@ def _slide_reader(
         yield lambda number, view: section.read(corners[number, 0], corners[number, 1], size_um, view)
 
 
-def joined(files: Sequence[Path]) -> np.ndarray:
+def concatenated(files: Sequence[Path]) -> np.ndarray:
     """The features of those files, end to end."""
     return np.concatenate([read_features(file)[1] for file in files] or [np.zeros((0, 0), np.float32)])

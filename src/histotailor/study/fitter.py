@@ -12,7 +12,7 @@ from histotailor.protocols.base import HEAD, EvaluationProtocol, Labels, MethodI
 from histotailor.protocols.registry import PROTOCOLS
 from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.features import MethodFeatures, joined
+from histotailor.study.features import MethodFeatures, concatenated
 from histotailor.study.labelled import Labelled
 from histotailor.study.methods import method_settings
 from histotailor.study.study import Study
@@ -77,10 +77,10 @@ class Fitter:
 
     def _features(self, kind: str) -> Callable[[], np.ndarray]:
         if self.name == COLOUR:  # the baseline is too quick to have stages of its own for this
-            return lambda: joined(
+            return lambda: concatenated(
                 [*MethodFeatures(self.study, COLOUR, self.folder, None).of_labelled().values()]
             )
-        return lambda: joined(sorted((paths.FEATURES / self.name / kind).glob("*.arrow")))
+        return lambda: concatenated(sorted((paths.FEATURES / self.name / kind).glob("*.arrow")))
 
     def _save_colour(self, folder: Path) -> None:
         from histotailor.models.encoder import Encoder  # imports torch

@@ -15,6 +15,7 @@ class MethodFacts(NamedTuple):
     tiles: str  # the set that its task learns from; empty with no task
     needs_ihc: bool
     weights: int
+    features: int
     flops: int  # of one pass of one input: see `EncoderSettings.size_px`
 
 
@@ -56,6 +57,6 @@ def build_methods(study: Study) -> dict[str, MethodFacts]:
                 encoder.to("meta").eval().of_variant(torch.zeros(1, 3, size_px, size_px, device="meta"), 0)
             weights = sum(map(torch.numel, encoder.parameters()))
             tiles, needs_ihc = (kind.tiles, kind.needs_ihc) if kind else ("", False)
-            facts[name] = MethodFacts(tiles, needs_ihc, weights, counter.get_total_flops())
+            facts[name] = MethodFacts(tiles, needs_ihc, weights, encoder.features, counter.get_total_flops())
     problems.stop_if_blocked()
     return facts

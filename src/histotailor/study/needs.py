@@ -55,11 +55,11 @@ def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems
         if name in tasks:
             kind, needs_ihc = tasks[name].tiles, tasks[name].needs_ihc
             needs.sets[kind] |= {he, ihc} if needs_ihc else {he}
-            if needs_ihc and (cohort.learning().ihc == "").all():
+            if needs_ihc and (cohort.pretraining_files().ihc == "").all():
                 cause = "learns from IHC, and no slide outside the test set has any"
                 problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
             if kind == "zooms":
-                _require_room(study, cohort.learning(), where, problems)
+                _require_room(study, cohort.pretraining_files(), where, problems)
     if not params.cohort.allow_enlarging:
         _refuse_enlarging(study, cohort.files[cohort.files.is_slide], views, problems)
     _require_right_frames(study, cohort, problems)

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pandas as pd
 
 from histotailor.evaluation.budgets import LEARNING
-from histotailor.evaluation.ensemble import Share
+from histotailor.evaluation.ensemble import WeightedMember
 from histotailor.evaluation.scores import MACRO
 from histotailor.evaluation.settings import ENSEMBLE
 from histotailor.evaluation.statistics import ENTRY
@@ -21,7 +21,7 @@ from histotailor.study.study import Study
 def save_models(
     study: Study,
     scores: pd.DataFrame,
-    ensembles: dict[tuple, list[Share]],
+    ensembles: dict[tuple, list[WeightedMember]],
     temperatures: dict[tuple, float],
     tumour_classes: list[str] | None,
 ) -> None:
@@ -44,7 +44,7 @@ def save_models(
 
     for fit in fits.itertuples():
         key = (fit.method, fit.protocol, fit.budget, fit.fold)
-        shares = ensembles.get(key, [Share(fit.method, fit.protocol, 1.0)])
+        shares = ensembles.get(key, [WeightedMember(fit.method, fit.protocol, 1.0)])
         folder, members = paths.MODELS / f"{fit.method}-{fit.protocol}-fold{fit.fold}", []
         for share in shares:
             fitted = paths.FINETUNE / share.method / f"{share.protocol}-{fit.fold}"

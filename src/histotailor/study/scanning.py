@@ -81,7 +81,7 @@ def examine(study: Study, problems: Problems) -> Scan:
     to_map = slides_to_map(cohort, of_cohort)
     problems[:] = dict.fromkeys([*problems, *of_cohort])
     notes = [note for note in dict.fromkeys(of_cohort) if not note.blocks]
-    return Scan(code, facts, found, rescans.joined(earlier, scans), cohort, wanted, to_map, notes)
+    return Scan(code, facts, found, rescans.merge_history(earlier, scans), cohort, wanted, to_map, notes)
 
 
 def write(study: Study, found: Scan, folder: Path) -> None:

@@ -18,7 +18,7 @@ from histotailor.terminal import console
 from histotailor.tiles.tiles import Tiles
 
 MOST_PATCHES = 1024
-VARIANTS = 4
+PERTURBATIONS = 3  # of each patch
 
 
 def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: float | None) -> Tiles:
@@ -30,7 +30,9 @@ def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: floa
         raise refusal(f"methods.{method}", cause, f"See {paths.TILES}/patches/thumbnails.")
     patches = patches.with_index(patches.index.sort_values("digest"))
     encoder = FrozenEncoder(settings, encoder_folder / WEIGHTS, view, study.hardware)
-    passes = [encoder.extractor(variant) for variant in range(VARIANTS)]
+    passes = encoder.extractors()
+    if len(passes) == 1:  # or else its own variants serve
+        passes += map(encoder.perturbed_extractor, range(PERTURBATIONS))
     store, places = FeatureStore(study.store_folder("features")), patch_places(patches)
 
     def build(folder: Path) -> None:

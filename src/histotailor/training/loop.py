@@ -68,8 +68,8 @@ def fit(
         rng = seeded_rng(seed, epoch)
         seeds = rng.integers(1 << 62, size=steps).tolist()
         plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
-        own = plan.take(slice(progress.step * recipe.batch + ranks.rank, None, ranks.world_size))
-        remaining = batches(train, own, recipe.batch // ranks.world_size, device)
+        of_rank = plan.take(slice(progress.step * recipe.batch + ranks.rank, None, ranks.world_size))
+        remaining = batches(train, of_rank, recipe.batch // ranks.world_size, device)
         with saved.delaying_stops():
             for batch in track(
                 remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step, "steps"

@@ -6,7 +6,14 @@ import numpy as np
 import shapely
 
 from histotailor.cohort.annotations import xml
-from histotailor.cohort.annotations.shapes import SLIDE, Annotation, Drawing, annotation, naming, polygon
+from histotailor.cohort.annotations.shapes import (
+    SLIDE,
+    Annotation,
+    Drawing,
+    annotation,
+    error_context,
+    polygon,
+)
 
 SPLINE_STEPS = 4
 
@@ -18,7 +25,7 @@ def read(root: Element) -> Drawing:
 def _annotation(number: int, element: Element) -> Annotation:
     kind, group = element.get("Type", "").strip().lower(), element.get("PartOfGroup", "").strip()
     label = "" if group == "None" else group
-    with naming(f"annotation {number}", label):
+    with error_context(f"annotation {number}", label):
         vertices = sorted(element.iter("Coordinate"), key=lambda vertex: xml.number(vertex, "Order", 0))
         points = xml.points(vertices)
     if kind in ("dot", "pointset"):

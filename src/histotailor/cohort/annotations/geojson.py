@@ -17,7 +17,7 @@ from histotailor.cohort.annotations.shapes import (
     Drawing,
     UnreadableError,
     annotation,
-    naming,
+    error_context,
     quoted,
 )
 
@@ -40,7 +40,7 @@ def read(data: bytes) -> Drawing:
     slide = document.get("slide") if isinstance(document, dict) else None
     if not isinstance(slide, dict) or "origin" not in slide:
         return Drawing(annotations, BOUNDS)
-    with naming("its slide's origin"):
+    with error_context("its slide's origin"):
         origin = geometries.positions([slide["origin"]])[0]
     moved = [annotation(label, shapely.transform(outline, origin.__add__)) for label, outline in annotations]
     return Drawing(moved, SLIDE, slide=str(slide.get("name") or ""))
@@ -84,7 +84,7 @@ def _members(document: Any) -> list[Any]:
 
 
 def _with_descendants(place: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    with naming(place):
+    with error_context(place):
         if not isinstance(feature, dict):
             raise UnreadableError("is not a GeoJSON feature")
         if "coordinates" in feature or "geometries" in feature:
@@ -109,9 +109,9 @@ def _object_type(feature: dict[str, Any], properties: dict[str, Any]) -> str:
 
 def _annotation(place: str, feature: dict[str, Any]) -> Annotation:
     properties = feature["properties"]
-    with naming(place):
+    with error_context(place):
         label = _class_of(properties)
-    with naming(place, label):
+    with error_context(place, label):
         if "geometry" not in feature:
             raise UnreadableError(
                 "has no geometry, so it is not a GeoJSON feature",

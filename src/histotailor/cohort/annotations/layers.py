@@ -14,7 +14,7 @@ from histotailor.cohort.annotations.shapes import (
     Drawing,
     annotation,
     ellipse,
-    naming,
+    error_context,
     polygon,
 )
 
@@ -33,7 +33,7 @@ def read(root: Element) -> Drawing:
     is_halo = root.find(f".//{HALO_VERTEX}") is not None
     layers = enumerate(root.iter("Annotation"), 1)
     annotations = [region for number, layer in layers for region in _layer(number, layer, is_halo)]
-    with naming("it"):
+    with error_context("it"):
         mpp = xml.number(root, "MicronsPerPixel", 0)
     return Drawing(annotations, HALO if is_halo else SLIDE, mpp or np.nan)
 
@@ -45,7 +45,7 @@ def _layer(layer_number: int, layer: Element, is_halo: bool) -> list[Annotation]
     holes: list[Annotation] = []
     for number, region in enumerate(layer.iter("Region"), 1):
         label = layer_name or _name(region, "Text")
-        with naming(f"region {number} of layer {layer_number}", label):
+        with error_context(f"region {number} of layer {layer_number}", label):
             drawn = annotation(label, _outline(region, is_halo))
         (holes if _is_set(region, "NegativeROA") else regions).append(drawn)
     return _with_holes(regions, holes)

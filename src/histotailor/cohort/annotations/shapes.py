@@ -35,7 +35,7 @@ class Drawing(NamedTuple):
 
 
 @contextmanager
-def naming(place: str, label: str = "") -> Iterator[None]:
+def error_context(place: str, label: str = "") -> Iterator[None]:
     """Puts the object's place and label before the cause of an UnreadableError raised within.
 
     Such a cause is therefore written without a subject, as in "has no geometry".

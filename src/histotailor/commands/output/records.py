@@ -54,7 +54,7 @@ class Records(dict[str, Record]):
             with atomic_path(self._folder / f"{name}.json") as draft:
                 draft.write_text(record.model_dump_json(), encoding="utf-8")
 
-    def take_in(self, slides: list[Listed], sources: list[str], key: str, problems: Problems) -> list[str]:
+    def register(self, slides: list[Listed], sources: list[str], key: str, problems: Problems) -> list[str]:
         """Records these slides before any is mapped. Returns their output names, or "" for one left out."""
         self._drop_unlisted(slides, sources, problems)
         by_place, by_source = {record.slide: name for name, record in self.items()}, defaultdict(list)

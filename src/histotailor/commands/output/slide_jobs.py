@@ -9,7 +9,7 @@ from histotailor.commands.output.folder import OutputFolder
 from histotailor.commands.output.records import UNFINISHED, Record, Records
 from histotailor.commands.output.slide_list import listed
 from histotailor.problems import InputError, Problems
-from histotailor.slides.readers import require_whole
+from histotailor.slides.readers import require_not_truncated
 from histotailor.slides.slide import Slide, pixel_size
 from histotailor.store import digest
 from histotailor.terminal import console
@@ -37,7 +37,7 @@ def run(
         except InputError as error:
             problems.extend(error.problems)
             faults[number] = error.problems[0].cause
-    names = records.take_in(slides, sources, key, problems)
+    names = records.register(slides, sources, key, problems)
 
     for slide, name, fault in zip(slides, names, faults, strict=True):
         if not name:
@@ -66,7 +66,7 @@ def run(
 
 
 def _opened(path: Path, row_mpp: float | None, default_mpp: float | None) -> Slide:
-    require_whole(path)
+    require_not_truncated(path)
     with Slide(path, 1) as unscaled:
         return Slide(path, pixel_size(path, unscaled.stated_mpp, row_mpp, default_mpp))
 
