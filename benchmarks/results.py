@@ -4,6 +4,7 @@ The parts are default, pretext, ding, recoloured and prostate, which run studies
 prints what they found. Every part of one seed has the same test patients.
 """
 
+import json
 import os
 import subprocess
 import time
@@ -12,32 +13,29 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-import torch
 import typer
 from PIL import Image
 from skimage.color import lab2rgb, rgb2lab
 from skimage.exposure import match_histograms
 
 from histotailor import load_results
-from histotailor.evaluation import protocols, statistics
-from histotailor.evaluation.budgets import budget_subsets, held_out_rows
-from histotailor.evaluation.scores import class_indices, with_probabilities
-from histotailor.store import seeded_rng
-from histotailor.study import paths
-from histotailor.study.features import frozen_features
-from histotailor.study.fitter import MOST_WHITENING
-from histotailor.study.labelled import SPLITS, Labelled
-from histotailor.study.pool import pool_tiles
-from histotailor.study.study import Study
-from histotailor.training.device import Device
+from histotailor.evaluation import statistics
+from histotailor.evaluation.scores import class_indices
+from histotailor.study.config import read_yaml
+from histotailor.study.templates import TEMPLATE
 
 DATA = Path(os.environ["HISTOTAILOR_TEST_DATA"]).absolute()
 COLON = f"cohort.labels={DATA}/colon/labels.csv"
 DINO = "name: facebook/dinov2-small, library: transformers, pretrained: true, size_px: 224"
-FROZEN = [
-    *("~methods.scratch", "~methods.match", "~methods.imagenet"),
+PEER = [
     f"methods.peer={{encoder: {{{DINO}, mixed_precision: true, pooling: class+mean}}, protocols: [linear]}}",
-    "methods.peer.finetune={linear_c: 0.004, refit: true}",
+    "methods.peer.finetune={linear_c: 0.004}",
+]
+# The default with one setting changed. These share its features and its whitening.
+DEFAULT = read_yaml(TEMPLATE / "pipelines/methods/dinov2.yaml")["dinov2"]
+ABLATIONS = [
+    f"methods.{name}={json.dumps(DEFAULT | {'finetune': DEFAULT['finetune'] | change})}"
+    for name, change in {"no-refit": {"refit": False}, "weak-penalty": {"linear_c": 1}}.items()
 ]
 # The paper's tasks, training and augmentation, at the laptop's size and with a fixed number of steps.
 DING = [
@@ -54,38 +52,6 @@ def run(preset: str, *overrides: str) -> pd.DataFrame:
     subprocess.run(["dvc", "repro", "evaluate"], check=True)
     print(f"That took {time.perf_counter() - start:.0f} s.")
     return load_results().predictions.query("split != 'validation'")
-
-
-def ablation(seed: int) -> pd.DataFrame:
-    """The default with one part left out at a time, from the run's own features and labels."""
-    study, about, encoder = Study.open(), Labelled.load(), paths.PRETRAIN / "dinov2"
-    tiles, pool = about.tiles("he-224"), pool_tiles("patches", "he-224", stains=False)
-    pool = pool.with_index(pool.index.sort_values("digest")[:MOST_WHITENING])
-    every, unlabelled = (frozen_features(study, encoder, own, Device.choose(), True) for own in (tiles, pool))
-    basis, c, both = protocols.whitening(unlabelled), 0.004, ["train", "validation"]
-    means, no_spread = every.mean(1), slice(0, every.shape[2] * 2 // 3)
-    recipes = {
-        "no whitening": (means, c, None, both),
-        "no whitening or variants": (every[:, 0], c, None, both),
-        "no spread": (means[:, no_spread], c, protocols.whitening(unlabelled[..., no_spread]), both),
-        "linear_c of 1": (means, 1, basis, both),
-        "no refit": (means, c, basis, ["train"]),
-    }
-    tables = []
-    for fold, patients in pd.read_parquet(SPLITS).groupby("fold"):
-        index = tiles.index.assign(split=tiles.index.patient.map(patients.set_index("patient").split))
-        held, sampling = held_out_rows(index, study.params.sampling, seed), study.params.sampling
-        chosen = budget_subsets(
-            index, study.params.budgets, sampling, int(seeded_rng(seed, fold).integers(2**31))
-        )
-        for budget, learning in chosen.items():
-            for name, (features, c, basis, used) in recipes.items():
-                train = learning[learning.split.isin(used)]
-                head = protocols.linear(len(about.classes), features[train.index], train.target, c, basis)
-                logits = head(torch.from_numpy(features[held.index])).detach().numpy()
-                table = held[["patient", "label"]].assign(method=name, budget=budget, fold=fold)
-                tables.append(with_probabilities(table, logits, about.classes))
-    return pd.concat(tables)
 
 
 def recoloured(seed: int, model: Path) -> pd.DataFrame:
@@ -147,6 +113,7 @@ def table() -> None:
         ("ensemble", small, "peer", large)
         for small, large in (("60", "120"), ("120", "240"), ("100%", "100%"))
     ]
+    pairs += [("ensemble", budget, "dinov2-plain", budget) for budget in ("60", "120", "240", "100%")]
     pairs += [("match", "120", "scratch", "120"), ("ensemble", "100%", "Ding's ensemble", "100%")]
     pairs += [
         (method, "100%", "ensemble", "100%") for method, _ in samples if method.startswith("recoloured")
@@ -179,20 +146,19 @@ def main(
         for seed in (seeds or [0, 1, 2]) if part != "table" else ():
             colon, model = (COLON, "cohort.external_sites=[]", f"seed={seed}"), Path(f"found/best-{seed}")
             if part == "default":
-                found = pd.concat(
-                    [run("laptop", *colon, *FROZEN, "budgets=[60, 120, 240, 100%]"), ablation(seed)]
-                )
+                found = run("laptop", *colon, *PEER, *ABLATIONS, "budgets=[60, 120, 240, 100%]")
                 subprocess.run(["cp", "-rTf", "data/models/best", model], check=True)
             elif part == "pretext":
-                others = ("~methods.dinov2", "~methods.imagenet", "ensemble={}", "finetune.refit=false")
-                found = run("laptop", *colon, *others, "budgets=[120]").query("method != 'ensemble'")
+                others = [f"~methods.{name}" for name in ("imagenet", "contained", "grid", "stain")]
+                found = run("compare", *colon, *others, "ensemble={}", "budgets=[120]")
+                found = found.query("method != 'ensemble'")
             elif part == "ding":
                 found = run("lung", *colon, *DING)
             elif part == "recoloured":
                 found = recoloured(seed, model)
             elif part == "prostate":
                 cohort = (f"cohort.labels={DATA}/prostate/labels.csv", "cohort.external_sites=[radboud]")
-                found = run("laptop", *cohort, *FROZEN, f"seed={seed}", "budgets=[120, 100%]")
+                found = run("laptop", *cohort, *PEER, f"seed={seed}", "budgets=[120, 100%]")
             else:
                 raise typer.BadParameter(f"there is no part '{part}'")
             found.to_parquet(f"found/{part}-{seed}.parquet")

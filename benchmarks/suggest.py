@@ -6,19 +6,17 @@ as they are asked for. The score is macro F1 of the linear protocol on the metho
 
 import numpy as np
 import pandas as pd
-import torch
 import typer
 from scipy import stats
 
-from histotailor.evaluation import protocols
 from histotailor.evaluation.scores import confusion, macro_f1
+from histotailor.features.whitening import Whitening
 from histotailor.inference.suggestion import principal_components, suggest
-from histotailor.models.card import EncoderCard
+from histotailor.protocols.linear import logistic_regression
 from histotailor.study import paths
-from histotailor.study.features import frozen_features
+from histotailor.study.features import MethodFeatures
 from histotailor.study.labelled import Labelled
 from histotailor.study.study import Study
-from histotailor.training.device import Device
 
 ROUND, RANDOM = 20, 240
 
@@ -35,8 +33,10 @@ def curves(features, index, classes, seed):
     )
 
     def score(rows):
-        logits = protocols.linear(classes, pool[rows], truth[rows])(torch.from_numpy(features[held]))
-        return macro_f1(confusion(index.target.to_numpy()[held], logits.argmax(1).numpy(), classes))
+        scaling = Whitening.standardising(pool[rows])
+        head = logistic_regression(scaling.apply(pool[rows]), truth[rows], classes, c=1)
+        predicted = head.probabilities(scaling.apply(features[held])).argmax(1)
+        return macro_f1(confusion(index.target.to_numpy()[held], predicted, classes))
 
     revealed, small, orders = (
         np.full(len(pool), -1),
@@ -51,8 +51,8 @@ def curves(features, index, classes, seed):
 
 def main(method: str, seeds: int = 10) -> None:
     study, about, folder = Study.open(), Labelled.load(), paths.PRETRAIN / method
-    tiles = about.tiles(EncoderCard.load(folder).encoder.view(about.size_um, about.size_px))
-    features = frozen_features(study, folder, tiles, Device.choose(study.local.device, study.workers))
+    tiles = about.tiles()
+    features = MethodFeatures(study, method, folder, about.size_um).of_tiles(tiles.index)
     rows = [row for seed in range(seeds) for row in curves(features, tiles.index, len(about.classes), seed)]
     table = pd.DataFrame(rows, columns=["labels", "suggested", "random"]).groupby("labels")
     means, errors = table.mean(), table.sem() * stats.t.ppf(0.975, seeds - 1)

@@ -103,14 +103,14 @@ def contents(folder):
     return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
 
 
-def tiny_transformer(folder, seed=0):
+def tiny_transformer(folder, seed=0, layers=1):
     """A DINOv2 with random weights, saved as transformers saves a model."""
     import torch
     from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
 
     torch.manual_seed(seed)
     config = Dinov2Config(
-        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=7, image_size=28
+        hidden_size=16, num_hidden_layers=layers, num_attention_heads=2, patch_size=7, image_size=28
     )
     model = Dinov2Model(config).eval()
     model.save_pretrained(folder)

@@ -1,7 +1,6 @@
 import runpy
 import shutil
-import subprocess
-import sys
+from dataclasses import replace
 from functools import reduce
 
 import pytest
@@ -9,10 +8,10 @@ from helpers import REPOSITORY, tiny_transformer
 
 from histotailor.problems import InputError, Problems
 from histotailor.study.config import Local, Params, read_yaml
+from histotailor.study.method_facts import build_methods
 from histotailor.study.methods import method_settings, note_unlike_controls
 from histotailor.study.presets import preset, write_preset
 from histotailor.study.study import Study
-from histotailor.study.tasks import check
 
 PRESETS = sorted(path.stem for path in (REPOSITORY / "pipelines").glob("*.yaml"))
 
@@ -46,9 +45,9 @@ def test_a_preset_keeps_the_comments_and_the_users_cohort(study, name):
     # Tests fetch nothing, so a tiny transformer stands in for the hub's.
     hubs = [key for key in params(study).methods if params(study).encoder_of(key).library != "timm"]
     if hubs:
-        tiny_transformer(study / "tiny")
+        tiny_transformer(study / "tiny", layers=12)
         write_preset(name, [f"methods.{key}.encoder.checkpoint=tiny" for key in hubs], study)
-    check(Study(params(study), Local(), study))
+    build_methods(Study(params(study), Local(), study))
 
 
 def test_a_comment_above_any_line_outlives_every_preset(study):
@@ -79,7 +78,7 @@ def test_a_preset_refits_every_method_or_none(study, name):
 @pytest.mark.parametrize(
     ("name", "method", "control"),
     [
-        ("laptop", "match", "scratch"),
+        ("compare", "match", "scratch"),
         ("lung", "grid", "scratch"),
         ("prostate", "autoencoder", "supervised_ihc"),
     ],
@@ -106,6 +105,29 @@ def test_a_network_of_its_own_takes_none_of_the_studys_arguments_and_is_no_contr
     assert method_settings(found, "grid").encoder == found.encoder.model_copy(update={"variants": 2})
     note_unlike_controls(found, problems := Problems())
     assert "methods.grid: has another network than scratch" in "".join(map(str, problems))
+
+
+def test_the_default_trains_no_network_and_has_the_control_of_its_whitening(study):
+    found = write_preset("laptop", [], study)
+    whitened, plain = (method_settings(found, name) for name in found.methods)
+    assert not any(method.has_task or method.trains_encoder for method in (whitened, plain))
+    assert (
+        replace(whitened, encoder=whitened.encoder.model_copy(update={"whiten": False})) == plain != whitened
+    )
+    assert found.tile.size_um / (whitened.encoder.size_px / 14) <= 24  # µm in a token
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("cohort.classes=[a,b c]", ["a", "b c"]),
+        ("++cohort.classes=[tumeur, nécrose]", ["tumeur", "nécrose"]),
+        ("cohort.classes=[\"a, b\", '007']", ["a, b", "007"]),
+        ("+cohort.classes=null", None),
+    ],
+)
+def test_an_override_may_be_written_for_hydra_or_as_yaml(study, override, expected):
+    assert write_preset("demo", [override], study).cohort.classes == expected
 
 
 def test_own_labels_replace_the_built_in_cohort_whole(study):
@@ -139,7 +161,7 @@ def test_the_lung_preset_has_the_papers_settings(study):
         ("methods.grid.pretrain.epoch=1", "methods.grid.pretrain: unknown parameter 'epoch'"),
         ("budgets=[0.5]", "budgets.0: a budget is"),
         ("split.test=25", "split.test: give a share"),
-        ("methods.a;b={}", "cannot name a method"),
+        ("methods.A={}", "cannot name a method"),
         ("~methods.grid", "ensemble.members names 'grid'"),
         ("seed", "neither KEY=VALUE"),
     ],
@@ -163,14 +185,7 @@ def test_a_bad_override_is_named_and_changes_nothing(study, override, message):
 def test_a_method_that_cannot_be_built_is_named(study, override, message):
     write_preset("demo", [override], study)
     with pytest.raises(InputError, match=message):
-        check(Study(params(study), Local(), study))
-
-
-def test_scan_evaluate_and_report_do_not_import_torch():
-    code = (
-        "import sys; from histotailor.stages import scan, evaluate, report; sys.exit('torch' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+        build_methods(Study(params(study), Local(), study))
 
 
 def test_the_page_of_parameters_is_what_the_schema_gives():

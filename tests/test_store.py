@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from histotailor.fingerprint import of_source
 from histotailor.models.card import ModelCard
 from histotailor.problems import InputError
 from histotailor.store import Store, link
@@ -36,14 +35,6 @@ def test_files_are_copied_where_they_cannot_be_linked(tmp_path, monkeypatch):
     link(tmp_path / "a", tmp_path / "copied")
     assert (tmp_path / "linked").samefile(tmp_path / "a")
     assert (tmp_path / "copied").read_text() == "content"
-
-
-def test_a_fingerprint_sees_code_and_nothing_else():
-    code = of_source("def f(x):\n    return x + 1")
-    assert of_source('"""Module."""\ndef f(\n  x,\n):\n  """Adds."""\n  return (x + 1)  # why\n') == code
-    assert code not in {
-        of_source(f"def f(x):\n    return x {rest}") for rest in ("+ 2", "- 1", "+ 1.0", "+ '1'")
-    }
 
 
 def test_lossless_tiles_are_lossless():

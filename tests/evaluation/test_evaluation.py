@@ -3,20 +3,14 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, precision_recall_fscore_support
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from histotailor.evaluation import ensemble, protocols
+from histotailor.evaluation import ensemble
 from histotailor.evaluation.budgets import budget_subsets, held_out_rows
 from histotailor.evaluation.scores import class_scores
 from histotailor.evaluation.settings import SamplingSettings
-from histotailor.models.encoder import Encoder
-from histotailor.models.settings import EncoderSettings
 from histotailor.problems import InputError
 
 
@@ -94,19 +88,6 @@ def test_test_labels_have_no_say_in_the_ensembles_weights():
     assert ensemble.combine(members, ["a", "b"])[1].tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("present", [[0, 1, 2], [0, 2]])
-def test_the_linear_head_equals_scikit_learns_pipeline(present):
-    torch.manual_seed(0)
-    encoder, targets = Encoder(EncoderSettings(name="colour")), np.resize(present, 60)
-    images = torch.rand(60, 3, 8, 8) * 0.9 + torch.from_numpy(targets).view(-1, 1, 1, 1) / 40
-    features = encoder(images).numpy()
-    reference = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced")).fit(
-        features, targets
-    )
-    found = protocols.linear(3, features, targets)(encoder(images)).softmax(1).detach()
-    np.testing.assert_allclose(found[:, present], reference.predict_proba(features), atol=1e-3)
-
-
 def test_a_ratio_sets_counts_and_test_tiles():
     tiles, sampling = fold(a=150, b=100, c=100), SamplingSettings(ratio={"a": 25, "b": 25, "c": 50})
     assert budget_subsets(tiles, [100], sampling, 0)["100"].label.value_counts().to_dict() == {
@@ -117,12 +98,6 @@ def test_a_ratio_sets_counts_and_test_tiles():
     assert held_out_rows(tiles, sampling, 0).label.value_counts().to_dict() == {"a": 10, "b": 10, "c": 20}
     assert len(held_out_rows(tiles, SamplingSettings(test_tiles=7), 0)) == 7
     assert len(held_out_rows(tiles, SamplingSettings(), 0)) == 70
-
-
-def test_a_cluster_takes_its_majority_and_an_empty_one_the_named_class():
-    centres = np.array([[0.0], [10], [20]])
-    head = protocols.cluster(3, centres, np.array([[1], [2], [-1], [9.0]]), np.array([2, 2, 1, 0]), empty=1)
-    assert head(torch.tensor([[4.9], [5.1], [30]])).argmax(1).tolist() == [2, 0, 1]
 
 
 def test_among_many_members_the_useful_ones_get_the_weight():

@@ -8,8 +8,8 @@ from scipy.special import softmax
 from torch.nn.functional import interpolate
 
 from histotailor.evaluation.calibration import temperature
+from histotailor.inference.grad_cam import grad_cam
 from histotailor.inference.patients import assess
-from histotailor.inference.saliency import grad_cam
 from histotailor.inference.suggestion import suggest
 from histotailor.models.classifier import Classifier
 from histotailor.models.encoder import Encoder

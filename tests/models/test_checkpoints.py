@@ -13,7 +13,7 @@ from histotailor.models.encoder import Encoder
 from histotailor.models.settings import EncoderSettings
 from histotailor.problems import InputError
 from histotailor.study.config import Local, Params
-from histotailor.study.methods import checkpoint_contents
+from histotailor.study.starting_weights import checkpoint_contents
 from histotailor.study.study import Study
 
 NAME = "vit_tiny_patch16_224"

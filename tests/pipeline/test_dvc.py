@@ -14,6 +14,8 @@ AFTER_LABELS = {
     "sheets",
     "label",
     "colour",
+    "embed@scratch",
+    "embed@grid",
     "finetune@scratch",
     "finetune@grid",
     "evaluate",
@@ -54,7 +56,13 @@ def test_an_unchanged_moved_or_unmounted_cohort_reruns_nothing(study):
 
 def test_a_changed_method_reruns_itself_and_what_follows(study):
     change(study, "methods.grid.task.dropout", 0.5)
-    assert repro(study, "summary")[0] == {"pretrain@grid", "finetune@grid", "evaluate", "summary"}
+    assert repro(study, "summary")[0] == {
+        "pretrain@grid",
+        "embed@grid",
+        "finetune@grid",
+        "evaluate",
+        "summary",
+    }
 
 
 def test_a_changed_label_reruns_no_tiling_or_pretraining(study):
@@ -68,7 +76,8 @@ def test_a_changed_label_reruns_no_tiling_or_pretraining(study):
 
 def test_a_new_slide_is_the_only_one_tiled(study):
     (study / "lab/later.tif").rename(study / "lab/slides/new.tif")
-    assert "Cut 1 of 7 shards" in repro(study, "tile")[1]
+    output = repro(study, "tile")[1]
+    assert "Found the tissue of 1 of 7 slides" in output and "Cut 1 of 7 shards" in output
 
 
 def test_changed_code_reruns_its_stage_past_the_store_and_a_comment_does_not(study):
@@ -149,6 +158,7 @@ def test_check_says_what_would_rerun_and_clean_keeps_what_the_last_run_used(stud
     assert "Nothing is out of date" in succeed(study, "histotailor", "check")
     printed = succeed(study, "histotailor", "check", "methods.grid.task.dropout=0.5")
     assert "pretrain@grid: methods.grid changed" in printed and "evaluate: methods changed" in printed
+    assert re.search(r"1 core would take about \d+ s", printed)
     assert not re.search("(tile@regions|pretrain@scratch|label):", printed)
 
     stale = shutil.copytree(next(study.glob(".store/tile/*")), study / ".store/tile" / ("0" * 32))

@@ -1,7 +1,6 @@
 """The results of a study that names no patient, and whose methods differ in their protocols and refits."""
 
 import json
-from dataclasses import replace
 from html import unescape
 
 import numpy as np
@@ -11,17 +10,13 @@ import torch
 from helpers import make_study, run
 
 from histotailor import Model, load_results
-from histotailor.evaluation import protocols
 from histotailor.evaluation.calibration import calibrated, temperature
 from histotailor.models.card import ModelCard
-from histotailor.models.encoder import Encoder
-from histotailor.models.settings import EncoderSettings
 from histotailor.stages import report
-from histotailor.study import features, paths
+from histotailor.study import paths
 from histotailor.study.labelled import Labelled
 from histotailor.study.study import Study
 from histotailor.training import augment
-from histotailor.training.device import Device
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -126,13 +121,3 @@ def test_fine_tuning_jitters_the_stains_as_the_study_separates_them(monkeypatch,
     monkeypatch.setattr(Study, "resolve", lambda self, path: tmp_path / path)  # an empty store
     run("finetune")
     assert used == {0.2}
-
-
-def test_features_of_two_precisions_are_stored_apart(tmp_path):
-    Encoder(EncoderSettings(name="strided", mixed_precision=True, arguments={"channels": [8]})).save(tmp_path)
-    tiles, full = Labelled.load().tiles(), Device(torch.device("cpu"), torch.float32, 1)
-    tiles = tiles.with_index(tiles.index[:4])
-    rounded = features.frozen_features(Study.open(), tmp_path, tiles, replace(full, precision=torch.bfloat16))
-    exact = features.frozen_features(Study.open(), tmp_path, tiles, full)
-    np.testing.assert_array_equal(exact, protocols.embed(Encoder.load(tmp_path), tiles, full)[:, 0])
-    assert not np.array_equal(exact, rounded)

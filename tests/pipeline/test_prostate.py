@@ -15,11 +15,10 @@ from histotailor.models.model import Model
 from histotailor.phantom.cohort import write_slide
 from histotailor.problems import InputError, Problems
 from histotailor.slides import Slide
-from histotailor.slides.section import FEWEST_ALIGNED, opened
+from histotailor.slides.section import FEWEST_ALIGNED, open_section
 from histotailor.study import paths
 from histotailor.study.labelled import Labelled
 from histotailor.study.presets import write_preset
-from histotailor.tiles.view import View
 
 SMALL = [
     "cohort.slides=data/phantom/slides.csv",
@@ -110,9 +109,9 @@ def test_a_foundation_model_reads_tiles_again_at_its_scale_and_its_model_needs_n
 def test_more_labels_embed_only_the_new_tiles(study, capsys):
     before = len(Labelled.load().tiles())
     configure(study, "label.centres=26")
-    run("scan", "label", "finetune")
-    after = len(Labelled.load().tiles(View("he", 64)))
-    assert capsys.readouterr().out.count(f"Embedded {after - before} of {after} tiles") == 4
+    run("scan", "label", "embed", "finetune")
+    after = len(Labelled.load().tiles())
+    assert capsys.readouterr().out.count(f"Embedded {after - before} of {after} labelled tiles") == 4
     assert after > before
 
 
@@ -138,11 +137,13 @@ def test_a_pair_that_is_not_registered_is_refused_by_name(study, move):
 
 
 def test_real_serial_sections_are_not_registered_and_two_scans_of_one_slide_are(real_data):
-    with opened(
+    with open_section(
         real_data / "awkward/serial-he.tif", None, real_data / "awkward/serial-ihc.tif", None
     ) as pair:
         assert pair.aligned_share() < 0.3
-    with opened(real_data / "slides/lung-3-20x.tif", None, real_data / "slides/lung-3-40x.tif", None) as pair:
+    with open_section(
+        real_data / "slides/lung-3-20x.tif", None, real_data / "slides/lung-3-40x.tif", None
+    ) as pair:
         assert pair.aligned_share() > FEWEST_ALIGNED
 
 

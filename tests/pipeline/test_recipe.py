@@ -18,7 +18,7 @@ def study(phantom, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipe")
     tiny_transformer(folder / "weights")
     encoder = (
-        "{library: transformers, checkpoint: weights, size_px: 28, pooling: class+mean+spread, variants: 4}"
+        "{library: transformers, checkpoint: weights, size_px: 32, pooling: class+mean+spread, variants: 4}"
     )
     make_study(
         folder,
@@ -56,13 +56,13 @@ def test_a_refit_changes_test_predictions_and_never_validates_on_its_own_labels(
 
 def test_the_equal_ensemble_is_deployed_and_gives_the_scored_probabilities(study):
     results = load_results(study)
-    model, tiles = Model(results.best), Labelled.load().tiles("he-28")
+    model, tiles = Model(results.best), Labelled.load().tiles()
     assert [member.weight for member in model.card.members] == [0.5, 0.5]
     scored = results.predictions.query(
         f"method == 'ensemble' and fold == {model.card.fold} and split == 'test'"
     )
     rows = scored.merge(tiles.index.reset_index(), on=["path", "x", "y"])["index"]
-    found = model({28: torch.from_numpy(tiles.load(rows))})
+    found = model({32: torch.from_numpy(tiles.load(rows))})
     np.testing.assert_allclose(found, scored.filter(regex="^p_"), atol=2e-3)
 
 

@@ -13,13 +13,13 @@ from PIL import Image
 from safetensors.torch import load_file
 from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 
-from histotailor.evaluation import protocols
 from histotailor.models.card import ModelCard
 from histotailor.models.model import Model
 from histotailor.problems import InputError
 from histotailor.slides import Slide
 from histotailor.study import paths
 from histotailor.study.study import Study
+from histotailor.training import loop
 
 
 def settings(phantom):
@@ -95,7 +95,7 @@ def test_an_encoder_is_not_scored_on_a_patient_it_has_seen(study, phantom):
 def test_fine_tuning_starts_from_the_pretrained_weights(study, monkeypatch):
     starts = []
     monkeypatch.setattr(
-        protocols, "fit", lambda task, *_: starts.append(task.classifier.encoder.network.state_dict())
+        loop, "fit", lambda task, *_: starts.append(task.classifier.encoder.network.state_dict())
     )
     shutil.rmtree(".store/finetune")
     shutil.rmtree(paths.FINETUNE)

@@ -199,10 +199,11 @@ def test_score_repeats_the_studys_own_test_scores_with_intervals(study):
 
 def test_embed_writes_features_and_coords(study):
     command("embed", "data/models/grid-finetune-fold0", "lab/slides/synthetic-000.tif", "--out", "features")
-    ((_, classifier),) = Model("data/models/grid-finetune-fold0").members
+    model = Model("data/models/grid-finetune-fold0")
+    encoder = model.encoder(model.card.members[0])
     with h5py.File("features/synthetic-000.h5") as file, Slide("lab/slides/synthetic-000.tif") as slide:
         tile = torch.from_numpy(slide.read(*file["coords"][7], 128, 32)).permute(2, 0, 1)
-        np.testing.assert_allclose(file["features"][7], classifier.encoder(tile[None] / 255)[0], atol=1e-4)
+        np.testing.assert_allclose(file["features"][7], encoder(tile[None] / 255)[0], atol=1e-4)
         assert (
             len(file["features"]) == len(file["coords"]) and file["coords"].attrs["patch_size_level0"] == 128
         )

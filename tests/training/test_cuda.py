@@ -7,12 +7,17 @@ import pytest
 import torch
 from helpers import CONTEXT, TINY, region_tiles
 
-from histotailor.evaluation import protocols
+from histotailor.features.embedding import embed
+from histotailor.features.frozen import FrozenEncoder
+from histotailor.features.places import Places
+from histotailor.features.store import FeatureStore
 from histotailor.models.encoder import Encoder
 from histotailor.pretext.grid import Grid
 from histotailor.stain import separate
+from histotailor.tiles.view import View
 from histotailor.training.augment import augment
 from histotailor.training.device import Device
+from histotailor.training.hardware import Hardware
 from histotailor.training.loop import fit
 from histotailor.training.settings import Augmentation, Recipe
 
@@ -41,11 +46,21 @@ def test_a_warp(tiles):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-def test_frozen_features(tiles, mixed):
+def test_frozen_features(tiles, mixed, tmp_path):
     encoder = Encoder(
         TINY.model_copy(update={"variants": 4, "pooling": "mean+spread", "mixed_precision": mixed})
     )
-    ours, theirs = (protocols.embed(encoder, tiles, Device.choose(name)) for name in DEVICES)
+    encoder.save(tmp_path)
+
+    def features(name):
+        frozen = FrozenEncoder(
+            encoder.settings, tmp_path / "model.safetensors", View("he", 32), Hardware(name)
+        )
+        store, places = FeatureStore(tmp_path / name), Places.in_shards(tiles)
+        embed(frozen.extractors(), [places], store, frozen.hardware)
+        return frozen.read(store, places)
+
+    ours, theirs = map(features, DEVICES)
     assert np.abs(ours - theirs).mean() < (0.05 if mixed else 0.005) * np.abs(ours).mean()
 
 

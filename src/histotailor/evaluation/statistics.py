@@ -32,7 +32,7 @@ class Replicates:
     """A score, or the difference of two, with replicates that show its noise from folds and patients."""
 
     folds: np.ndarray  # the score in each fold
-    without: np.ndarray  # jackknife replicates: the mean over the folds, without each patient in turn
+    jackknife: np.ndarray  # the mean over the folds, without each patient in turn
 
     @classmethod
     def of(cls, counts: np.ndarray, headline: int | None = None) -> Self:
@@ -45,18 +45,18 @@ class Replicates:
         return cls(score(total)[:, 0], mean_present(score(total - counts), 0))
 
     def __sub__(self, other: "Replicates") -> "Replicates":
-        return Replicates(self.folds - other.folds, self.without - other.without)
+        return Replicates(self.folds - other.folds, self.jackknife - other.jackknife)
 
     def estimate(self) -> Estimate:
-        folds, without = self.folds[np.isfinite(self.folds)], self.without
+        folds, jackknife = self.folds[np.isfinite(self.folds)], self.jackknife
         value = float(mean_present(self.folds))
-        if min(len(folds), len(without)) < 2:
+        if min(len(folds), len(jackknife)) < 2:
             return Estimate(value, np.nan, np.nan)
-        freedoms = np.array([len(without), len(folds)]) - 1
+        freedoms = np.array([len(jackknife), len(folds)]) - 1
         # The jackknife variance over patients, and the variance over folds with the Nadeau-Bengio
         # correction for their shared training data. Welch-Satterthwaite gives the sum's degrees of freedom.
         variances = np.array(
-            [without.var() * freedoms[0], folds.var(ddof=1) * (1 / len(folds) + 1 / freedoms[1])]
+            [jackknife.var() * freedoms[0], folds.var(ddof=1) * (1 / len(folds) + 1 / freedoms[1])]
         )
         freedom = (
             variances.sum() ** 2 / (variances**2 / freedoms).sum() if variances.any() else freedoms.min()
@@ -88,7 +88,7 @@ def interval_of_one(tiles: pd.DataFrame, classes: list[str], name: str) -> tuple
         len(patient_ids) - 1,
     )
     low, high = np.clip(
-        Estimate(sample.folds[0], np.sqrt(sample.without.var() * freedom), freedom).interval(), 0, 1
+        Estimate(sample.folds[0], np.sqrt(sample.jackknife.var() * freedom), freedom).interval(), 0, 1
     )
     return low, high
 

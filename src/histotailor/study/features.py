@@ -19,7 +19,7 @@ from histotailor.models.card import WEIGHTS, EncoderCard
 from histotailor.store import Store, digest
 from histotailor.study import paths
 from histotailor.study.labelled import SOURCES
-from histotailor.study.pool import patch_places, pool_patches
+from histotailor.study.patches import patch_places, pool_patches
 from histotailor.study.sources import open_image, open_slide, source_files
 from histotailor.study.study import Study
 from histotailor.terminal import console

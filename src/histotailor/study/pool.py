@@ -1,14 +1,12 @@
 """The pool: the unlabelled tiles that may be learnt from, which are those of no test or external patient."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from histotailor.features.places import Places
 from histotailor.store import seeded_rng
 from histotailor.study import paths
 from histotailor.tiles import shard
@@ -21,55 +19,30 @@ def pool_tiles(name: str, *views: View, most_rows: int | None = None, seed: int 
 
     If there are over `most_rows`, only a random share of each shard's places is opened.
     """
-    files, patients = paths.shards(paths.TILES / name), _patients()
-    total = sum(_in_pool(shard.read(file), views, patients).sum() for file in files) if most_rows else 0
+    files, patients = paths.shards(paths.TILES / name), pool_patients()
+    total = sum(in_pool(shard.read(file), views, patients).sum() for file in files) if most_rows else 0
     share = min(1, most_rows / total) if most_rows and total else 1
 
     def select(table: pa.Table, places: np.ndarray) -> np.ndarray:
-        kept = _in_pool(table, views, patients)
+        kept = in_pool(table, views, patients)
         if share < 1 and kept.any():
             kept &= seeded_rng("pool", seed, table["digest"][0].as_py()).random(len(places))[places] < share
         return kept
 
-    return _with_patients(Tiles.open(files, paths.STAINS / name, select), patients)
+    return with_patients(Tiles.open(files, paths.STAINS / name, select), patients)
 
 
-def pool_patches(view: View, most: int | None = None, files: Sequence[Path] | None = None) -> Tiles:
-    """The patches in that view. A sample of `most` is those with the lowest digests, so it is stable."""
-    files, patients = files or paths.shards(paths.TILES / "patches"), _patients()
-    lowest = np.zeros(0, "U16")
-    for table in map(shard.read, files) if most else ():
-        lowest = np.union1d(lowest, _digests(table)[_in_pool(table, [view], patients)])[:most]
-
-    def select(table: pa.Table, places: np.ndarray) -> np.ndarray:
-        kept = _in_pool(table, [view], patients)
-        return kept & np.isin(_digests(table), lowest) if most else kept
-
-    return _with_patients(Tiles.open(files, select=select), patients)
-
-
-def patch_places(patches: Tiles) -> Places:
-    """A lossless patch of a tile image is that image, so it shares the features of the labelled tile."""
-    is_image = [patches.files[number].name.startswith("images-") for number in patches.index.shard]
-    is_whole = all(is_image) and len(patches) > 0 and patches.is_lossless(0)
-    return Places.in_shards(patches, patches.index.source if is_whole else None)
-
-
-def _patients() -> pd.Series:
+def pool_patients() -> pd.Series:
     return pd.read_parquet(paths.POOL).set_index("source").patient.astype("category")
 
 
-def _digests(table: pa.Table) -> np.ndarray:
-    return table["digest"].to_numpy().astype("U16")
-
-
-def _in_pool(table: pa.Table, views: Sequence[View], patients: pd.Series) -> np.ndarray:
+def in_pool(table: pa.Table, views: Sequence[View], patients: pd.Series) -> np.ndarray:
     sources = [source for source in table["source"].unique().to_pylist() if source in patients.index]
     is_learning = pc.is_in(table["source"], pa.array(sources, pa.string()))
     return np.array(pc.and_(is_learning, pc.is_in(table["view"], pa.array(map(str, views)))))
 
 
-def _with_patients(tiles: Tiles, patients: pd.Series) -> Tiles:
+def with_patients(tiles: Tiles, patients: pd.Series) -> Tiles:
     # There may be a million, so the text that they share is kept once.
     index = tiles.index.astype({"source": "category", "view": "category"})
     index["patient"] = patients.reindex(index.source.cat.categories).array[index.source.cat.codes]

@@ -12,7 +12,7 @@ from histotailor.models.card import WEIGHTS, WHITENING, EncoderCard
 from histotailor.problems import refusal
 from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.pool import patch_places, pool_patches
+from histotailor.study.patches import patch_places, pool_patches
 from histotailor.study.study import Study
 from histotailor.terminal import console
 from histotailor.tiles.tiles import Tiles
