@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 PEERS ?= .peers
 export PEERS
 
-.PHONY: demo install lint test test-k8s test-wheel test-gpu bench docs
+.PHONY: demo install lint test test-k8s test-wheel test-studies test-gpu bench docs
 
 demo: repro
 	@"$(BIN)/histotailor" results
@@ -31,6 +31,9 @@ test-k8s: install
 
 test-wheel: install
 	"$(BIN)/pytest" -m wheel tests/test_wheel.py
+
+test-studies: install
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile -m "wheel or studies" tests/test_wheel.py tests/test_studies.py
 
 test-gpu: install
 	"$(BIN)/python" -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU")'

@@ -85,7 +85,7 @@ def slides(folder, pixels, count):
             folder / f"lab/{number}.tif", pixels[y : y + 64, x : x + 64], tile=(64, 64), **options
         )
     study = study_in(folder, "cohort.slides=lab")
-    measure(study, f"{count:,} slides", "check", "stage scan", "stage tile regions")
+    measure(study, f"{count:,} slides", "check", "stage scan", "stage masks", "stage tile regions")
 
 
 def tiles(folder, pixels, count):
@@ -103,6 +103,7 @@ def tiles(folder, pixels, count):
             study / f"data/stains/regions/{name}.arrow", np.tile(REFERENCE.numpy(), (per_slide, 1, 1))
         )
     pd.DataFrame({"source": names, "patient": names}).to_parquet(study / "data/scan/pool.parquet")
+    (study / "data/scan/size_um.json").write_text("128")
     measure(study, f"{count:,} tiles", "stage pretrain grid")
 
 
@@ -116,8 +117,11 @@ def labels(folder, pixels, count):
         {"path": rows % 20, "x": rows // 20 % 400, "y": rows // 8000 * 30, "label": rows // 20 % 3}
     )
     table.to_csv(folder / "labels.csv", index=False)
-    study = study_in(folder, "cohort.slides=lab", "cohort.labels=labels.csv")
-    measure(study, f"{count:,} labels", "stage scan", "stage label", "stage finetune colour")
+    study = study_in(
+        folder, "cohort.slides=lab", "cohort.labels=labels.csv", "protocols=[linear]", "~methods.grid"
+    )
+    stages = ("scan", "masks", "label", "finetune colour", "pretrain scratch", "embed scratch")
+    measure(study, f"{count:,} labels", *(f"stage {stage}" for stage in stages))
 
 
 def giant(folder, pixels):
@@ -126,7 +130,7 @@ def giant(folder, pixels):
         folder / "lab/giant.tif", pixels[300:2348, 300:2348], 200_000, 100_000, 0.25, [1, 4, 16, 64]
     )
     study = study_in(folder, "cohort.slides=lab", "tile={size_um: 512, size_px: 224}", "regions.cells=4")
-    measure(study, "200,000 × 100,000 px, all tissue", "stage scan", "stage tile regions")
+    measure(study, "200,000 × 100,000 px, all tissue", "stage scan", "stage masks", "stage tile regions")
 
 
 def mapped(folder, pixels):

@@ -92,11 +92,16 @@ def slides(
     tiles: int,
     suffix: str = ".svs",
     compression: str = "jpeg",
+    varied: bool = False,
 ) -> list[Path]:
-    """Slides that are `tiles` tiles of 512 µm wide."""
+    """Slides that are `tiles` tiles of 512 µm wide. In `varied` ones, neighbouring tiles hold other tissue."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for number, square in enumerate(tissue(data, mpp, count)):
+    squares = tissue(data, mpp, count * (4 if varied else 1))
+    if varied:
+        fours = (squares[number::count] for number in range(count))
+        squares = [np.vstack([np.hstack(four[:2]), np.hstack(four[2:])]) for four in fours]
+    for number, square in enumerate(squares):
         write_slide(
             folder / f"slide{chr(97 + number)}{suffix}", square, round(tiles * 512 / mpp), mpp, compression
         )
@@ -110,7 +115,7 @@ def study(folder: Path, preset: str, *overrides: str) -> Path:
 
 
 def tiling_study(folder: Path, paths: list[Path]) -> Path:
-    """Ready for `tile`, with the paper's geometry."""
+    """Ready for `masks` and `tile`, with the paper's geometry."""
     (table := folder.with_suffix(".csv")).write_text("path\n" + "".join(f"{path}\n" for path in paths))
     method = "methods={grid: {task: {_target_: histotailor.pretext.grid.Grid}}}"
     study(folder, "lung", f"cohort.slides={table}", method, "ensemble.members=null")

@@ -101,8 +101,9 @@ def batches(study: str, samples: int, augmented: bool) -> tuple:
 def train(study: str, pairs: bool, samples: int, where: str, mixed: bool = True, fits: int = 1) -> tuple:
     import torch
 
-    from histotailor.evaluation.protocols import finetune
+    from histotailor.models.classifier import Classifier
     from histotailor.models.encoder import Encoder
+    from histotailor.protocols.supervised import Supervised
     from histotailor.training.device import Device
     from histotailor.training.loop import fit
 
@@ -116,7 +117,8 @@ def train(study: str, pairs: bool, samples: int, where: str, mixed: bool = True,
             fit(task, tiles, None, params.pretrain.model_copy(update=fixed), 0, device)
         else:
             settings = params.finetune.model_copy(update=fixed)
-            finetune(Encoder(params.encoder), 4, tiles, tiles, settings, 0, device, None, lambda _: None)
+            supervised = Supervised(Classifier(Encoder(params.encoder), 4), settings, params.stain)
+            fit(supervised, tiles, None, settings, 0, device)
 
     one(32)
     start = time.perf_counter()
@@ -129,28 +131,69 @@ def model(folder: str, study: str) -> tuple:
     """Saves one ResNet-18 as a model, and beside it as TorchScript. Its head tells slides apart."""
     import torch
 
-    from histotailor.evaluation import protocols
+    from histotailor.features.whitening import Whitening
     from histotailor.models.card import Member, ModelCard
     from histotailor.models.encoder import Encoder, save_weights
+    from histotailor.models.heads import save_head
     from histotailor.models.settings import EncoderSettings
+    from histotailor.protocols.linear import logistic_regression
     from histotailor.slides.appearance import APPEARANCE
-    from histotailor.training.device import Device
 
     encoder = Encoder(EncoderSettings(name="resnet18.tv_in1k", pretrained=True))
     tiles = Tiles.open(sorted(Path(study).glob("data/tiles/regions/shards/*")))
     tiles = tiles.with_index(tiles.index.query("cell >= 0").groupby("source").head(16))
-    features = protocols.embed(encoder, tiles, Device.choose("cpu", cpu_count()))[:, 0]
-    head = protocols.linear(2, features, pd.factorize(tiles.index.source)[0] % 2, c=0.002)
+    with torch.no_grad():
+        features = encoder.eval()(torch.from_numpy(tiles.load(range(len(tiles)))) / 255).numpy()
+    scaling = Whitening.standardising(features)
+    head = logistic_regression(scaling.apply(features), pd.factorize(tiles.index.source)[0] % 2, 2, c=0.002)
+    head = head._replace(weight=scaling.folded(head.weight))
     member = Member(method="one", weight=1, encoder=encoder.settings, size_px=224, test_views=1)
     facts = {"classes": ["a", "b"], "size_um": 512, "size_px": 224, "synthetic": False, "temperature": 1}
     facts |= {"protocol": "finetune", "budget": "32", "fold": 0, "validation": {}, "provenance": {}}
     ModelCard(**facts, members=[member], familiar=dict.fromkeys(APPEARANCE, (0, 9))).save(Path(folder))
-    for part, file in zip((encoder.network, head), member.files(Path(folder)), strict=True):
-        save_weights(part.state_dict(), file)
+    weights_file, head_file = member.files(Path(folder))
+    save_weights(encoder.network.state_dict(), weights_file)
+    save_head(head, head_file)
     encoder.network.fc = torch.nn.Linear(512, 2)
-    encoder.network.fc.load_state_dict(head.state_dict())
+    encoder.network.fc.load_state_dict({name: torch.tensor(part) for name, part in head._asdict().items()})
     torch.jit.trace(encoder.network.eval(), torch.zeros(1, 3, 224, 224)).save(f"{folder}.pt")
     return 1, 0
+
+
+def feed(model: str, path: str, folder: str, checked: bool) -> tuple:
+    """Fills a store for a slide, on one core, with random vectors in the place of the network's."""
+    import shutil
+
+    from histotailor import Model
+    from histotailor.cohort.files import file_fingerprint
+    from histotailor.features.embedding import embed
+    from histotailor.inference.mapping import SlideMapper
+    from histotailor.inference.slide_places import slide_places
+    from histotailor.slides.masks import MaskStore
+    from histotailor.training.hardware import Hardware
+
+    shutil.rmtree(folder, ignore_errors=True)
+    predictor = SlideMapper(Model(model), Path(folder), Hardware("cpu")).predictor
+    vectors = np.random.default_rng(0).random((256, predictor.model.heads[0].weight.shape[1]), np.float32)
+    (network,) = predictor.encoders[0].extractors()
+    extractors = [network._replace(extract=lambda images: vectors[: len(images)]), predictor.appearance]
+    with Slide(path) as slide:
+        source = file_fingerprint(slide.path, is_slide=True)
+        corners = MaskStore(Path(folder, "masks"), 256).mask(slide, source, b"").grid[["x", "y"]].to_numpy()
+        start = time.process_time()
+        places = slide_places(slide, source, 256, corners)
+        count = embed(extractors[: 1 + checked], [places], predictor.store, predictor.hardware)
+    return count, time.process_time() - start
+
+
+def remap(model: str, path: str, folder: str) -> tuple:
+    """From opening the model and the slide to the map's table. Imports are not timed."""
+    from histotailor import Model, map_slide
+
+    start = time.perf_counter()
+    with Slide(path) as slide:
+        tiles = map_slide(Model(model), slide, store=folder).tiles
+    return len(tiles), time.perf_counter() - start
 
 
 def evaluation(part: str) -> tuple:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from reading import timed
+from reading import by_tile, timed
 
 CORES = len(os.sched_getaffinity(0))
 MPP = 512 / 224
@@ -94,8 +94,11 @@ def wsinfer(folder: str, network: str, out: str) -> tuple:
         "--speedup",
     ]
     cli(["--backend", "openslide", "run", *map(str, options)], standalone_mode=False)
-    tiles = pd.concat(map(pd.read_csv, Path(out).glob("model-outputs-csv/*.csv")))
-    return len(tiles), 0, np.quantile(tiles.prob_a, [0.1, 0.5, 0.9]).tolist()
+    tiles = {}
+    for file in Path(out).glob("model-outputs-csv/*.csv"):
+        table = pd.read_csv(file)
+        tiles |= by_tile(file.stem, table[["minx", "miny"]] / table.width[0], table.prob_a)
+    return len(tiles), 0, tiles
 
 
 def tiatoolbox(folder: str, network: str, out: str) -> tuple:
@@ -119,8 +122,11 @@ def tiatoolbox(folder: str, network: str, out: str) -> tuple:
         return_probabilities=True,
         auto_get_mask=False,  # these slides are all tissue
     )
-    chances = np.concatenate([zarr.open(file, mode="r")["probabilities"][:, 0] for file in found.values()])
-    return len(chances), 0, np.quantile(chances, [0.1, 0.5, 0.9]).tolist()
+    tiles = {}
+    for slide, file in found.items():
+        saved = zarr.open(file, mode="r")
+        tiles |= by_tile(Path(slide).stem, saved["coordinates"][:, :2] / 224, saved["probabilities"][:, 0])
+    return len(tiles), 0, tiles
 
 
 def stains(file: str) -> tuple:

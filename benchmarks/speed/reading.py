@@ -1,4 +1,4 @@
-"""How every reader is timed: the same tiles of 512 µm at 224 px, on one core."""
+"""What ours and the peers share: how a reader is timed, and how a map's tiles are named."""
 
 import time
 from collections.abc import Callable
@@ -15,3 +15,9 @@ def timed(read_region: Callable[[int, int], np.ndarray | None], side: int, regio
     seconds = time.perf_counter() - start
     blocks = None if last is None else last[..., :3].reshape(56, 16, 56, 16, 3).mean((1, 3)).tolist()
     return 16 * regions**2, seconds, blocks
+
+
+def by_tile(slide: str, corners: object, values: object) -> dict[str, float]:
+    """The values, by their slide, column and row. `corners` [N, 2] are in widths of a tile."""
+    cells = np.round(np.asarray(corners)).astype(int).tolist()
+    return {f"{slide} {x} {y}": float(value) for (x, y), value in zip(cells, np.asarray(values), strict=True)}

@@ -63,6 +63,26 @@ def _loader(folder: str, pairs: bool, samples: int, workers: int, pinned: bool =
     return torch.utils.data.DataLoader(Samples(), 32 if pairs else 16, num_workers=workers, pin_memory=pinned)
 
 
+def embed(path: str, tiles_across: int, mixed: bool) -> tuple:
+    """The plain loop: tiles of 256 µm through DINOv2-small at 224 px, one pass each, as CLAM and TRIDENT do."""
+    import torch
+    from transformers import AutoModel
+
+    slide, network = openslide.OpenSlide(path), AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    side = round(256 / float(slide.properties["openslide.mpp-x"]))
+    corners = list(product(range(0, tiles_across * side, side), repeat=2))
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    features = []
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, mixed):
+        for start in range(0, len(corners), 16):
+            tiles = [slide.read_region(corner, 0, (side, side)) for corner in corners[start : start + 16]]
+            images = np.stack([tile.convert("RGB").resize((224, 224)) for tile in tiles])
+            features.append(
+                network((torch.from_numpy(images).permute(0, 3, 1, 2) / 255 - mean) / std).pooler_output
+            )
+    return sum(map(len, features)), 0
+
+
 def batches(folder: str, samples: int) -> tuple:
     import torch
 

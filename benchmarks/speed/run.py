@@ -6,6 +6,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -14,9 +15,11 @@ import numpy as np
 import pandas as pd
 import typer
 from PIL import Image
-from timing import HERE, Result, call, clock, command, race
+from reading import by_tile
+from timing import HERE, Result, call, clock, command, cpu_seconds, race
 
 from histotailor.tiles.tiles import Tiles
+from histotailor.training.hardware import cpu_has_bfloat16
 
 sys.path.append(str(HERE.parent))
 PARTS = [
@@ -29,7 +32,10 @@ PARTS = [
     "batches",
     "predict",
     "evaluate",
+    "default",
+    "stored",
     "relabel",
+    "laptop",
     "start",
 ]
 
@@ -40,6 +46,12 @@ def largest(ours: list, theirs: list) -> float:
 
 def mean(ours: list, theirs: list) -> float:
     return np.abs(np.subtract(ours, theirs)).mean()
+
+
+def tile_by_tile(ours: dict[str, float], theirs: dict[str, float]) -> float:
+    """The largest difference in one tile. The tiles must be the same ones, and differ among themselves."""
+    assert ours.keys() == theirs.keys() and np.ptp(list(ours.values())) > 0.3
+    return max(abs(ours[tile] - theirs[tile]) for tile in ours)
 
 
 @dataclass
@@ -55,9 +67,10 @@ class Bench:
         return self.folder / name
 
     def _tile(self, study: Path, before: tuple = ()) -> Result:
-        for made in (".store/tile", "data/tiles"):
+        for made in (".store/masks", ".store/tile", "data/masks", "data/tiles"):
             shutil.rmtree(study / made, ignore_errors=True)
-        seconds, _ = command(*before, "histotailor", "stage", "tile", "regions", folder=study)
+        stages = (["masks"], ["tile", "regions"])
+        seconds = sum(command(*before, "histotailor", "stage", *stage, folder=study)[0] for stage in stages)
         tiles = Tiles.open(sorted(study.glob("data/tiles/regions/shards/*")))
         tiles = tiles.with_index(tiles.index.query("cell >= 0 and stained > 0"))
         return Result(len(tiles), seconds, tiles.load(np.arange(0, len(tiles), 13)).mean((0, 2, 3)))
@@ -72,7 +85,7 @@ class Bench:
         }
         if recipe:  # on two of the slides, since it is slow and has next to no start-up
             contestants["the paper's recipe"] = lambda: call("recipe.tile", paths[:2], self._fresh("out"))
-        race(f"tile, whole command, {title} (mean colour)", contestants, self.repeats, largest, 20)
+        race(f"masks and tile, whole commands, {title} (mean colour)", contestants, self.repeats, largest, 20)
 
     def tile(self) -> None:
         for name, mpp, tiles in (("40x", 0.25, 20), ("20x", 0.5, 24)):
@@ -115,8 +128,8 @@ class Bench:
         """The same tiles as a study's shards, and as the recipe's files."""
         paths = inputs.slides(self.folder / "corpus-slides", self.data, 0.25, 4, 8)
         study = inputs.tiling_study(self.folder / "corpus", paths)
-        for stage in ("tile", "stain"):
-            command("histotailor", "stage", stage, "regions", folder=study)
+        for stage in (["masks"], ["tile", "regions"], ["stain", "regions"]):
+            command("histotailor", "stage", *stage, folder=study)
         call("recipe.tile", paths, self.folder / "png")
         return study, self.folder / "png"
 
@@ -184,19 +197,24 @@ class Bench:
     def predict(self) -> None:
         model = self.folder / "model"
         call("ours.model", model, self._corpus[0])
-        slides = inputs.slides(self.folder / "slides", self.data, 0.25, 2, 24)[0].parent
+        slides = inputs.slides(self.folder / "slides", self.data, 0.25, 2, 24, varied=True)[0].parent
 
         def ours() -> Result:
             seconds, _ = command("histotailor", "predict", model, slides, "--out", self._fresh("out"))
-            tiles = pd.concat(map(pd.read_csv, self.folder.glob("out/*.tiles.csv")))
-            return Result(len(tiles), seconds, np.quantile(tiles.p_a, [0.1, 0.5, 0.9]))
+            tables = {
+                file.name.partition(".")[0]: pd.read_csv(file) for file in self.folder.glob("out/*.tiles.csv")
+            }
+            tiles = {}
+            for name, table in tables.items():
+                tiles |= by_tile(name, table[["x", "y"]] / 2048, table.p_a)
+            return Result(len(tiles), seconds, tiles)
 
         contestants = {
             "histotailor": ours,
             "WSInfer": lambda: call("peers.wsinfer", slides, f"{model}.pt", self._fresh("out")),
             "TIAToolbox": lambda: call("peers.tiatoolbox", slides, f"{model}.pt", self._fresh("out")),
         }
-        race("predict, whole command (deciles of a probability)", contestants, self.repeats, largest, 0.05)
+        race("predict, whole command (each tile's probability)", contestants, self.repeats, tile_by_tile, 0.1)
 
     def evaluate(self) -> None:
         for part in ("search", "statistics"):
@@ -206,27 +224,83 @@ class Bench:
                 self.repeats,
             )
 
-    def relabel(self) -> None:
-        """The laptop preset's frozen encoder, on small tiles so that the first run is short."""
-        labels = pd.read_csv(self.data / "prostate/labels.csv").sample(2000 + self.repeats, random_state=0)
-        labels = labels.assign(path=f"{self.data}/prostate/" + labels.path)
-        table, counts = self.folder / "labels.csv", iter(range(2000, len(labels) + 1))
+    @cached_property
+    def _labelled_study(self) -> tuple[Path, pd.DataFrame]:
+        """A finished `laptop` study of 12 slides and 2,000 labels, and the table of all their tiles."""
+        paths = inputs.slides(self.folder / "lab", self.data, 0.5, 12, 8)
+        corners = np.arange(16) * 512
+        tiles = pd.DataFrame(
+            product([path.name for path in paths], corners, corners), columns=["path", "x", "y"]
+        )
+        tiles["label"] = np.array(["a", "b", "c"])[(tiles.x // 512 + tiles.y // 512) % 3]
+        tiles = tiles.sample(frac=1, random_state=0, ignore_index=True)
+        tiles[:2000].to_csv(table := self.folder / "labels.csv", index=False)
+        cohort = f"cohort.slides={paths[0].parent}", f"cohort.labels={table}", "cohort.patient_pattern=.*"
+        command("dvc", "repro", folder=(study := inputs.study(self.folder / "laptop", "laptop", *cohort)))
+        return study, tiles
 
-        def write() -> None:
-            labels.assign(label=labels.label.where(np.arange(len(labels)) < next(counts))).to_csv(
-                table, index=False
+    def default(self) -> None:
+        model = self._labelled_study[0] / "data/models/best"
+        (slide,) = inputs.slides(self.folder / "slides", self.data, 0.5, 1, 16, varied=True)
+
+        def ours(model: Path) -> Result:
+            seconds = cpu_seconds(
+                lambda: command("histotailor", "predict", model, slide, "--out", self._fresh("out"))
             )
+            return Result(len(pd.read_csv(next(self.folder.glob("out/*.tiles.csv")))), seconds)
 
-        def again() -> float:
-            write()
+        def plain(mixed: bool) -> Result:
+            return Result(32**2, cpu_seconds(lambda: call("recipe.embed", slide, 32, mixed)))
+
+        for mixed in (True, False) if cpu_has_bfloat16() else (False,):
+            card = shutil.copytree(model, self._fresh("model")) / "card.json"
+            card.write_text(
+                card.read_text().replace(
+                    '"mixed_precision": true', f'"mixed_precision": {str(mixed).lower()}'
+                )
+            )
+            contestants = {"histotailor": partial(ours, card.parent), "the plain loop": partial(plain, mixed)}
+            title = f"The default model in {'bfloat16' if mixed else 'float32'}, whole commands, by CPU time"
+            race(title, contestants, self.repeats)
+
+    def stored(self) -> None:
+        models = self._labelled_study[0] / "data/models"
+        (slide,) = inputs.slides(self.folder / "slides", self.data, 0.5, 1, 32, varied=True)
+        for title, checked in (
+            ("Reading and feeding", False),
+            ("That with the check for unfamiliar tiles", True),
+        ):
+            feed = partial(call, "ours.feed", models / "best", slide, self.folder / "store", checked)
+            race(f"{title}, at 20x with no network, by CPU time", {"histotailor": feed}, self.repeats)
+        remap = partial(
+            call, "ours.remap", models / "dinov2-plain-linear-fold1", slide, self.folder / "store"
+        )
+        clock("From a new head to a map of 4,096 stored tiles", lambda: remap().seconds, self.repeats)
+
+    def relabel(self) -> None:
+        study, tiles = self._labelled_study
+        learning = pd.read_csv(study / "data/scan/patients.csv").query("role == 'train'").patient
+        is_learning = tiles.path.map(lambda path: any(name in path for name in learning))
+        labelled, spare = tiles[:2000].copy(), iter(tiles[2000:].index[is_learning[2000:]])
+        changed = iter(labelled.index[is_learning[:2000]])
+
+        def again(is_new: bool) -> float:
+            row = next(spare if is_new else changed)
+            labelled.loc[row] = tiles.loc[row]
+            labelled.loc[row, "label"] = {"a": "b", "b": "c", "c": "a"}[tiles.label[row]]
+            labelled.to_csv(self.folder / "labels.csv", index=False)
             return command("dvc", "repro", folder=study)[0]
 
-        write()
-        frozen = ["~methods.scratch", "~methods.match", "~methods.imagenet", "ensemble.members=null"]
-        small = ["tile.size_px=56", "methods.dinov2.encoder.size_px=56"]
-        study = inputs.study(self.folder / "study", "laptop", f"cohort.labels={table}", *frozen, *small)
-        command("dvc", "repro", folder=study)
-        clock("From one new label to a new report, 2,000 labels", again, self.repeats)
+        for title, is_new in (("a tile that has features", False), ("a tile that has none", True)):
+            clock(f"From a label on {title} to a new report and maps", partial(again, is_new), self.repeats)
+
+    def laptop(self) -> None:
+        study = inputs.study(self.folder / "study", "laptop", f"cohort.labels={self.data}/colon/labels.csv")
+        clock(
+            "laptop on colon, CPU time",
+            partial(cpu_seconds, lambda: command("dvc", "repro", folder=study)),
+            1,
+        )
 
     def start(self) -> None:
         clock("histotailor --help", lambda: command("histotailor", "--help")[0], 3 * self.repeats)

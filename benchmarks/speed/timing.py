@@ -37,6 +37,14 @@ def command(*arguments: object, folder: Path | None = None, **variables: str) ->
     return time.perf_counter() - start, done.stdout
 
 
+def cpu_seconds(run: Callable[[], object]) -> float:
+    """The CPU time of the processes that `run` starts."""
+    before = os.times()
+    run()
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def call(function: str, *arguments: object, before: tuple[object, ...] = ()) -> Result:
     """Calls MODULE.FUNCTION, which returns a `Result`. If its seconds are 0, the whole process is timed."""
     module, name = function.split(".")

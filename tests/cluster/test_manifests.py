@@ -51,7 +51,7 @@ def test_a_dry_run_prints_a_job_for_each_stage_and_torch_stages_ask_for_a_gpu(tm
     }
     with_gpu = {kind for kind, own in kinds.items() if "nvidia.com/gpu" in own["resources"]["limits"]}
     assert with_gpu == {kind for kind, own in kinds.items() if "cuda" in own["command"]}
-    assert with_gpu == {"label", "colour", "stain", "pretrain", "finetune", "predict"} < set(kinds)
+    assert with_gpu == {"label", "colour", "stain", "pretrain", "embed", "finetune", "predict"} < set(kinds)
 
 
 def test_one_method_can_have_a_queue_and_all_the_gpus_of_its_pod(manifests):

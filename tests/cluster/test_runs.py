@@ -29,7 +29,7 @@ def local(fresh, phantom, tmp_path_factory):
 def test_the_scores_are_those_of_a_local_run(finished, local):
     study, output = finished
     assert "Context researcher, namespace histotailor" in output
-    assert len(submitted(output)) == 14 and "pretrain@grid | epoch 1" in output
+    assert len(submitted(output)) == 15 and "pretrain@grid | epoch 1" in output
     assert sorted(re.findall(r"tile@regions \| Cut (\d) of", output)) == ["0", "3", "4"]
     # Probabilities may differ in their last bits, which can swap two tiles' ranks in the AUC.
     scores, others = (pd.read_csv(own / "data/results/scores.csv") for own in (study, local))

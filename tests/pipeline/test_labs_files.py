@@ -14,8 +14,8 @@ from helpers import REPOSITORY, make_study, run
 from PIL import Image
 from slide_files import pixels_of, write_offset
 
-from histotailor.commands import clean
 from histotailor.commands.check import check
+from histotailor.commands.pin import pin
 from histotailor.problems import InputError
 from histotailor.study import paths
 from histotailor.study.labelled import Labelled
@@ -211,12 +211,12 @@ def test_a_pin_keeps_new_slides_out_of_pretraining_until_it_is_renewed(lab):
     run("scan")
     before = [file.read_bytes() for file in files]
     (lab / "slides.csv").write_text(table)
-    clean.pin(Study.open(), release=False)
+    pin(Study.open(), release=False)
     run("scan")
     assert [file.read_bytes() for file in files] == before
     assert "synthetic-006" in set(pd.read_parquet(paths.LABELS).patient)
     assert "synthetic" not in Path(paths.PINNED).read_text()
-    clean.pin(Study.open(), release=False)
+    pin(Study.open(), release=False)
     run("scan")
     assert len(pd.read_parquet(files[1])) == 7
 

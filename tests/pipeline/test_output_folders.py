@@ -239,7 +239,7 @@ def test_an_unusable_folder_is_named(out, message):
 
 def test_what_is_not_a_whole_model_is_named(study):
     with pytest.raises(InputError, match="is an encoder, and not a model"):
-        command("embed", study / "data/pretrain/scratch", "a.tif", "--out", "features")
+        command("predict", study / "data/pretrain/scratch", "a.tif", "--out", "features")
     Path("model/colour.head.safetensors").unlink()
     with pytest.raises(InputError, match=r"lacks colour\.head\.safetensors"):
         command("embed", "model", "a.tif", "--out", "features")

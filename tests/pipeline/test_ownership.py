@@ -15,9 +15,10 @@ from helpers import REPOSITORY, contents, make_study, run
 from slide_files import pixels_of
 
 from histotailor import cli
-from histotailor.commands import clean
 from histotailor.commands.check import check
 from histotailor.commands.init import init
+from histotailor.commands.pin import pin
+from histotailor.commands.table import write_table
 from histotailor.phantom.cohort import write_slide
 from histotailor.problems import InputError
 from histotailor.study import ownership, paths
@@ -90,11 +91,11 @@ def test_before_the_first_run_even_a_file_with_the_pipelines_name_is_the_users()
 def test_preset_check_and_scan_refuse_a_users_file_in_an_output(lab, mine, capsys):
     Path(mine).parent.mkdir(parents=True, exist_ok=True)
     Path(mine).write_text("mine")
-    for refusing in (lambda: run("scan"), lambda: write_preset("laptop", [])):
+    for refusing in (lambda: run("scan"), lambda: write_preset("compare", [])):
         with pytest.raises(InputError, match=f"did not write {mine}"):
             refusing()
     assert not check([]) and mine in capsys.readouterr().err
-    assert Path(mine).read_text() == "mine" and "dinov2" not in read_yaml(Path("params.yaml"))["methods"]
+    assert Path(mine).read_text() == "mine" and "match" not in read_yaml(Path("params.yaml"))["methods"]
 
 
 def test_an_input_in_an_output_is_refused_through_any_link(lab, tmp_path):
@@ -166,7 +167,7 @@ def test_pin_leaves_a_users_file_of_that_name(lab):
     Path(paths.PINNED).write_text("slides to ask about")
     for release in (False, True):
         with pytest.raises(InputError, match="Give your file another name"):
-            clean.pin(Study.open(), release)
+            pin(Study.open(), release)
     assert Path(paths.PINNED).read_text() == "slides to ask about"
 
 
@@ -175,7 +176,7 @@ def test_the_table_of_class_folders_gives_the_same_cohort():
     make_study(Path(), "cohort.labels=tiles", "~methods.grid")
     run("scan")
     before = pd.read_parquet(paths.LABELS)
-    clean.write_table(Study.open(), Path("tiles.csv"))
+    write_table(Study.open(), Path("tiles.csv"))
     make_study(Path(), "cohort.labels=tiles.csv", "~methods.grid")
     run("scan")
     after, columns = pd.read_parquet(paths.LABELS), ["source", "label", "patient", "role"]

@@ -16,6 +16,7 @@ from histotailor.phantom.cohort import write_slide
 from histotailor.problems import InputError, Problems
 from histotailor.slides import Slide
 from histotailor.slides.section import FEWEST_ALIGNED, open_section
+from histotailor.slides.tissue import Tissue
 from histotailor.study import paths
 from histotailor.study.labelled import Labelled
 from histotailor.study.presets import write_preset
@@ -140,11 +141,11 @@ def test_real_serial_sections_are_not_registered_and_two_scans_of_one_slide_are(
     with open_section(
         real_data / "awkward/serial-he.tif", None, real_data / "awkward/serial-ihc.tif", None
     ) as pair:
-        assert pair.aligned_share() < 0.3
+        assert pair.aligned_share(Tissue.find(pair.he)) < 0.3
     with open_section(
         real_data / "slides/lung-3-20x.tif", None, real_data / "slides/lung-3-40x.tif", None
     ) as pair:
-        assert pair.aligned_share() > FEWEST_ALIGNED
+        assert pair.aligned_share(Tissue.find(pair.he)) > FEWEST_ALIGNED
 
 
 ZOOMS = "methods.jigmag.task._target_=histotailor.pretext.magnification.JigMag"
