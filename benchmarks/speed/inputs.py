@@ -94,7 +94,7 @@ def slides(
     compression: str = "jpeg",
     varied: bool = False,
 ) -> list[Path]:
-    """Slides that are `tiles` tiles of 512 µm wide. In `varied` ones, neighbouring tiles hold other tissue."""
+    """Slides that are `tiles` tiles of 512 µm wide. In `varied` ones, neighbouring tiles differ."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     squares = tissue(data, mpp, count * (4 if varied else 1))

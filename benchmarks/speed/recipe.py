@@ -64,7 +64,7 @@ def _loader(folder: str, pairs: bool, samples: int, workers: int, pinned: bool =
 
 
 def embed(path: str, tiles_across: int, mixed: bool) -> tuple:
-    """The plain loop: tiles of 256 µm through DINOv2-small at 224 px, one pass each, as CLAM and TRIDENT do."""
+    """The plain loop: tiles of 256 µm through DINOv2-small at 224 px, as CLAM or TRIDENT would run it."""
     import torch
     from transformers import AutoModel
 

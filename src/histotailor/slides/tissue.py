@@ -59,18 +59,26 @@ def _stain(planes: list[np.ndarray], ink: np.ndarray) -> np.ndarray:
 
 def _without_small(mask: np.ndarray, largest_px: float, connectivity: int = 1) -> np.ndarray:
     pieces, _ = scipy.ndimage.label(mask, scipy.ndimage.generate_binary_structure(2, connectivity))
-    piece_numbers, kept = pieces[mask], np.zeros_like(mask)
-    kept[mask] = (np.bincount(piece_numbers, minlength=1) > largest_px)[piece_numbers]
-    return kept
+    is_kept = _areas(pieces) > largest_px
+    is_kept[0] = False
+    return mask if is_kept[1:].all() else is_kept.take(pieces)
+
+
+def _areas(pieces: np.ndarray) -> np.ndarray:
+    """The pixels of each numbered piece, and of the background first. Counting runs spares a pass."""
+    flat = pieces.ravel()
+    starts = np.r_[0, np.flatnonzero(flat[1:] != flat[:-1]) + 1]
+    return np.bincount(flat[starts], np.diff(starts, append=len(flat)))
 
 
 def _with_holes_filled(mask: np.ndarray, largest_px: float) -> np.ndarray:
     """A gap at the image's edge is margin if there is open glass elsewhere, and else a lumen cut in two."""
     gaps, _ = scipy.ndimage.label(~mask)
-    is_open = np.bincount(gaps[~mask], minlength=1) > largest_px
+    is_open = _areas(gaps) > largest_px
+    is_open[0] = False
     edge = np.concatenate([gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])
     is_open[edge[edge > 0]] |= is_open[edge].any()
-    return ~is_open[gaps]
+    return (~is_open).take(gaps)
 
 
 def _find(overview: np.ndarray, glass: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
@@ -83,11 +91,11 @@ def _find(overview: np.ndarray, glass: np.ndarray, mpp: float) -> tuple[np.ndarr
 
     # Streaky red ink has the colour of blood, so it goes only where a whole piece is red.
     pieces, count = scipy.ndimage.label(mask)
-    piece_numbers = pieces[mask]
-    areas = np.bincount(piece_numbers, minlength=count + 1)
-    red, green, blue = (DENSITY[plane[mask][::SAMPLE]] for plane in planes)
+    sampled = np.flatnonzero(mask)[::SAMPLE]
+    areas = _areas(pieces) * (np.arange(count + 1) > 0)
+    red, green, blue = (DENSITY[plane.take(sampled)] for plane in planes)
     is_red = (blue > 0.75 * green) & (red < 0.3 * green)
-    is_ink = np.bincount(piece_numbers[::SAMPLE], is_red - 0.8, count + 1) > 0
+    is_ink = np.bincount(pieces.take(sampled), is_red - 0.8, count + 1) > 0
     boxes = scipy.ndimage.find_objects(pieces)
     lengths = np.array([1] + [math.hypot(*mask[box].shape) for box in boxes])
     is_line = (lengths * mpp > LINE_LENGTH_UM) & (areas / lengths * mpp < LINE_WIDTH_UM)
@@ -96,7 +104,7 @@ def _find(overview: np.ndarray, glass: np.ndarray, mpp: float) -> tuple[np.ndarr
         piece = pieces[box] == number
         ink[box] |= piece & is_ink[number]
         mask[box] &= ~piece
-    del pieces, piece_numbers
+    del pieces, sampled
 
     mask = _with_holes_filled(mask, LARGEST_HOLE_UM2 / mpp**2) & ~ink
     return _without_small(mask, LARGEST_SPECK_UM2 / mpp**2), ink
@@ -200,7 +208,7 @@ class Tissue:
         """The slide with all but its tissue greyed out, and the given squares outlined."""
         zoom = min(4, size_px / max(self.mask.shape))
         size = max(1, round(self.mask.shape[1] * zoom)), max(1, round(self.mask.shape[0] * zoom))
-        picture = Image.fromarray(self.overview).resize(size)
+        picture = Image.fromarray(self.overview).resize(size, Image.Resampling.BILINEAR, reducing_gap=1)
         shaded = picture.point(lambda value: value * 3 // 4)
         picture = Image.composite(picture, shaded, Image.fromarray(self.mask).resize(size))
         draw = ImageDraw.Draw(picture)

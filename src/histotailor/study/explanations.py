@@ -10,7 +10,7 @@ from histotailor.inference.saliency import explained
 from histotailor.problems import InputError
 from histotailor.report.pictures import Example, Examples
 from histotailor.study.labelled import Labelled
-from histotailor.study.sources import open_image, open_slide, source_files
+from histotailor.study.sources import open_source, source_files
 from histotailor.study.study import Study
 from histotailor.tiles.view import View
 
@@ -40,7 +40,5 @@ def explain_examples(study: Study, predictor: Predictor, about: Labelled) -> Exa
 
 
 def _from_file(study: Study, row: Any, size_px: int) -> np.ndarray:
-    if not row.is_slide:
-        return open_image(source_files(study), row.source).read(size_px)
-    with open_slide(source_files(study), row) as section:
-        return section.he.read(row.x, row.y, study.params.tile.size_um, size_px)
+    with open_source(source_files(study), row) as source:
+        return source.read(row.x, row.y, study.params.tile.size_um, View("he", size_px))

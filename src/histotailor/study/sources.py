@@ -1,9 +1,10 @@
 """The user's slides and tile images, as the stages open them."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pandas as pd
 
 from histotailor.cohort.files import verified
@@ -14,6 +15,11 @@ from histotailor.slides.section import Section, open_section
 from histotailor.study import paths
 from histotailor.study.study import Study
 from histotailor.tiles.view import View
+
+
+class Source(Protocol):
+    def read(self, x: float, y: float, size_um: float, view: View) -> np.ndarray:
+        """The tile with its top left corner at (x, y), as uint8 [H, W, 3]."""
 
 
 def cohort_locations(study: Study) -> CohortLocations:
@@ -47,6 +53,20 @@ def open_slide(files: dict[str, Path], row: Any) -> AbstractContextManager[Secti
 
 def open_image(files: dict[str, Path], source: str) -> TileImage:
     return TileImage(verified(files[source], False, source))
+
+
+def open_source(files: dict[str, Path], row: Any) -> AbstractContextManager[Source]:
+    """A slide or a tile image, for callers that only read."""
+    return open_slide(files, row) if row.is_slide else nullcontext(_WholeImage(open_image(files, row.source)))
+
+
+class _WholeImage(NamedTuple):
+    """A tile image is a small slide that has one tile."""
+
+    image: TileImage
+
+    def read(self, x: float, y: float, size_um: float, view: View) -> np.ndarray:
+        return self.image.read(view.size_px)
 
 
 def views_of(row: Any) -> list[View]:
