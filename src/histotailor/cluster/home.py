@@ -24,7 +24,7 @@ from histotailor.study.study import Study
 from histotailor.terminal import console, report, track
 
 LOCK = Path("dvc.lock")
-TISSUE = (paths.TILES, paths.STAINS, paths.LABELLED)
+TISSUE = (paths.MASKS, paths.FEATURES, paths.TILES, paths.STAINS, paths.LABELLED)
 FILES_AT_ONCE = 64
 
 

@@ -27,13 +27,15 @@ class Needs(NamedTuple):
     sets: dict[str, set[View]]
     labelled: set[View]  # the study's own, and those of the methods that fine-tune
     needs_stains: bool  # of the labelled tiles
+    takes_ihc: bool  # whether a method reads the labelled places on the IHC slides
 
 
 def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems: Problems) -> Needs:
     params, tasks = study.params, {name: fact for name, fact in facts.items() if fact.tiles}
     he, ihc = (View(stain, params.tile.size_px) for stain in ("he", "ihc"))
     trains = any(method_settings(params, name).trains_encoder for name in params.methods)
-    needs, views = Needs({name: set() for name in paths.SETS}, {he}, trains), {he}
+    takes_ihc = any(params.encoder_of(name).stain == "ihc" for name in params.methods)
+    needs, views = Needs({name: set() for name in paths.SETS}, {he}, trains, takes_ihc), {he}
     for name in params.methods:
         method, where = method_settings(params, name), f"methods.{name}"
         view = method.encoder.view(cohort.size_um, params.tile.size_px)

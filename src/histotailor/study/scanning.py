@@ -102,7 +102,7 @@ def write(study: Study, found: Scan, folder: Path) -> None:
     }
     tables[paths.POOL], tables[paths.GROUPS] = cohort.pool(), cohort.groups
     tables[paths.LABELS] = needs.with_views(
-        cohort.labels, found.needs.labelled, size_px, keep_ihc=True
+        cohort.labels, found.needs.labelled, size_px, keep_ihc=found.needs.takes_ihc
     ).assign(size_um=cohort.size_um, split_by=cohort.split_by, needs_stains=found.needs.needs_stains)
     slides = cohort.files[cohort.files.is_slide].drop_duplicates("source")
     tables[paths.SLIDES] = slides[["source", "is_slide", "path", "mpp", "mask", "width", "height"]]
