@@ -10,4 +10,4 @@ dinov2-plain:
     whiten: false
     mixed_precision: true
   protocols: [linear]
-  finetune: {linear_c: 0.0013}
+  finetune: {linear_c: 0.0004}

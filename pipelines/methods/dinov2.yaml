@@ -9,4 +9,4 @@ dinov2:
     whiten: true
     mixed_precision: true
   protocols: [linear]
-  finetune: {linear_c: 0.0013}
+  finetune: {linear_c: 0.0004}

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import mahalanobis
+from sklearn.decomposition import PCA
 
 from histotailor.features.perturbations import perturbed
-from histotailor.features.whitening import FLOOR, Whitening
+from histotailor.features.whitening import FLOOR, STRETCH, Whitening
 from histotailor.protocols.linear import logistic_regression
 
 
@@ -37,6 +38,19 @@ def test_whitening_stops_a_classifier_leaning_on_what_variants_change():
         return (head.probabilities(features * [1, -1] + [0, 1]).argmax(1) == targets).mean()
 
     assert accuracy(Whitening.standardising(features)) < 0.6 < 0.9 < accuracy(Whitening.learn(variants))
+
+
+def test_principal_components_are_stretched_by_a_power_of_their_variance_and_fold_into_a_head():
+    rng = np.random.default_rng(0)
+    tiles = (rng.normal(size=(300, 9)) @ rng.normal(size=(9, 9))).astype(np.float32)
+    variants = tiles[:, None] + rng.normal(size=(300, 4, 9)).astype(np.float32)
+    before, after = Whitening.learn(variants), Whitening.learn(variants, tiles)
+    variances, found = (PCA().fit(each.apply(tiles)).explained_variance_ for each in (before, after))
+    expected = variances * (1 + variances / np.median(variances)) ** (2 * STRETCH)
+    np.testing.assert_allclose(found, expected / expected.mean(), rtol=0.01)
+    weight = rng.normal(size=(2, 9))
+    np.testing.assert_allclose(tiles @ after.folded(weight).T, after.apply(tiles) @ weight.T, atol=1e-4)
+    assert np.isfinite(Whitening.learn(variants[:1], tiles[:1]).apply(tiles)).all()
 
 
 def test_variants_that_do_not_differ_leave_the_features_standardised():

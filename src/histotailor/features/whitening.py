@@ -1,7 +1,7 @@
 """Within-class covariance normalisation (WCCN), in which a class is one tile and its variants.
 
 The directions in which a tile's variants differ tell of colour and orientation, so they are shrunk.
-Finding them takes no labels.
+The directions in which whole tiles then differ most are stretched. Finding either takes no labels.
 """
 
 from pathlib import Path
@@ -12,44 +12,61 @@ import scipy
 from safetensors.numpy import load_file, save_file
 
 FLOOR = 0.1  # of the mean variance: added to each, so that no direction is magnified without end
+STRETCH = 0.25  # a principal component grows by about this power of its variance
 
 
 class Whitening(NamedTuple):
-    """A linear map after the stored features. It scales each feature, and then shrinks some directions."""
+    """A linear map after the stored features: it scales them, shrinks some directions and stretches others.
+
+    The rows of `shrunk` and of `stretched` are orthogonal, and each one's squared length is the share of a
+    vector along it that is removed or added.
+    """
 
     scale: np.ndarray  # [features]
-    directions: np.ndarray  # [directions, features]: orthogonal, and as long as the root of the share removed
+    shrunk: np.ndarray  # [directions, features]
+    stretched: np.ndarray  # [directions, features]
 
     @classmethod
     def standardising(cls, features: np.ndarray) -> Self:
         """One that only gives each of the features [N, features] a variance of one."""
-        spread = features.std(0, dtype=float)
+        spread, none = features.std(0, dtype=float), np.zeros((0, features.shape[1]), np.float32)
         is_constant = spread <= 1e-7 * np.abs(features).max(0)
-        return cls(1 / np.where(is_constant, 1, spread), np.zeros((0, features.shape[1]), np.float32))
+        return cls(1 / np.where(is_constant, 1, spread), none, none)
 
     @classmethod
-    def learn(cls, variants: np.ndarray) -> Self:
-        """From the features [N, variants, features] of unlabelled tiles."""
+    def learn(cls, variants: np.ndarray, tiles: np.ndarray | None = None) -> Self:
+        """From the features [N, variants, features] of unlabelled tiles.
+
+        With the `tiles`' own features [N, features], the directions in which tiles differ most are stretched.
+        """
         means = variants.mean(1)
-        scale = cls.standardising(means).scale.astype(np.float32)
+        whitening = cls.standardising(means)
+        scale = whitening.scale.astype(np.float32)
         # Helmert's contrasts have the covariance of the differences from the mean, in one row fewer.
         contrasts = scipy.linalg.helmert(variants.shape[1]).astype(np.float32) @ (variants * scale)
-        variances, directions = _principal_axes(contrasts.reshape(-1, len(scale)))
+        variances, axes = _principal_axes(contrasts.reshape(-1, len(scale)))
         floor = FLOOR * variances.sum() / len(scale)
-        removed = 1 - np.sqrt(floor / (variances + floor))
-        unscaled = cls(scale, (directions * np.sqrt(removed)[:, None]).astype(np.float32))
-        return unscaled._replace(scale=scale / (np.sqrt(unscaled.apply(means).var(0).mean()) or 1))
+        whitening = whitening._replace(shrunk=_weighted(axes, 1 - np.sqrt(floor / (variances + floor))))
+        if tiles is not None:
+            variances, axes = _principal_axes(whitening.apply(tiles - tiles.mean(0)))
+            gains = (1 + variances / np.median(variances)) ** STRETCH if len(axes) else variances
+            whitening = whitening._replace(stretched=_weighted(axes, gains - 1))
+        spread = np.sqrt(whitening.apply(means if tiles is None else tiles).var(0).mean())
+        return whitening._replace(scale=scale / (spread or 1))
 
     def apply(self, features: np.ndarray) -> np.ndarray:
         """[N, features] to the same shape."""
-        return self._shrunk(features * self.scale.astype(features.dtype))
+        return self._stretch(self._shrink(features * self.scale.astype(features.dtype)))
 
     def folded(self, weight: np.ndarray) -> np.ndarray:
         """The weights [classes, features] that do to stored features what these do to whitened ones."""
-        return self._shrunk(weight) * self.scale
+        return self._shrink(self._stretch(weight.astype(np.float32))) * self.scale
 
-    def _shrunk(self, rows: np.ndarray) -> np.ndarray:
-        return rows - rows @ self.directions.T @ self.directions
+    def _shrink(self, rows: np.ndarray) -> np.ndarray:
+        return rows - rows @ self.shrunk.T @ self.shrunk
+
+    def _stretch(self, rows: np.ndarray) -> np.ndarray:
+        return rows + rows @ self.stretched.T @ self.stretched
 
     def save(self, path: Path) -> None:
         save_file(
@@ -59,6 +76,10 @@ class Whitening(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls(**load_file(path))
+
+
+def _weighted(axes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return (axes * np.sqrt(shares)[:, None]).astype(np.float32)
 
 
 def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,8 @@ def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: floa
     def build(folder: Path) -> None:
         embed(passes, [places], store, study.hardware, f"Whitening {method}")
         variants = [store.table(extractor.key, places).read(places.ids) for extractor in passes]
-        Whitening.learn(np.stack(variants, 1)).save(folder / WHITENING)
+        tiles = variants[0] if settings.variants == 1 else None
+        Whitening.learn(np.stack(variants, 1), tiles).save(folder / WHITENING)
 
     key = ([store.folder_of(extractor.key).name for extractor in passes], patches.index[["digest"]])
     link(study.store("whitening").resumable(key, build), encoder_folder)
