@@ -67,9 +67,9 @@ def main(samples: int = 32768, stain_samples: int = 16384) -> None:
     seed, device = study.params.seed, Device.choose(study.local.device, study.workers)
     tiles = Tiles.open(paths.shards(paths.TILES / "regions"), paths.STAINS / "regions")
     pool = pd.read_parquet(paths.POOL)
-    train = tiles.with_index(tiles.index.merge(pool, on="source"))
+    train = tiles.with_rows(tiles.index.merge(pool, on="source"))
     others = tiles.index[~tiles.index.source.isin(pool.source)]
-    unseen = [tiles.with_index(rows.assign(patient=source)) for source, rows in others.groupby("source")]
+    unseen = [tiles.with_rows(rows.assign(patient=source)) for source, rows in others.groupby("source")]
     print(f"{len(train)} images to train on. Means ± 95% intervals over {len(unseen)} unseen slides.")
 
     def trained(method, count, wrap=lambda kind: kind):

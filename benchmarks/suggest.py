@@ -15,7 +15,7 @@ from histotailor.inference.suggestion import principal_components, suggest
 from histotailor.protocols.linear import logistic_regression
 from histotailor.study import paths
 from histotailor.study.features import MethodFeatures
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.study import Study
 
 ROUND, RANDOM = 20, 240
@@ -50,7 +50,7 @@ def curves(features, index, classes, seed):
 
 
 def main(method: str, seeds: int = 10) -> None:
-    study, about, folder = Study.open(), Labelled.load(), paths.PRETRAIN / method
+    study, about, folder = Study.open(), LabelledInfo.load(), paths.PRETRAIN / method
     tiles = about.tiles()
     features = MethodFeatures(study, method, folder, about.size_um).of_tiles(tiles.index)
     rows = [row for seed in range(seeds) for row in curves(features, tiles.index, len(about.classes), seed)]

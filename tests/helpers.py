@@ -52,7 +52,7 @@ def region_tiles(slides, folder, size_px=32, cells=2):
         shard.write_tiles(file, [{**row, "source": path.stem} for row in rows], shard.UNLABELLED)
     tiles = Tiles.open(files)
     stains = dict(zip(shard.STAIN_COLUMNS, REFERENCE.flatten().tolist(), strict=True))
-    return tiles.with_index(tiles.index.assign(patient=tiles.index.source, **stains))
+    return tiles.with_rows(tiles.index.assign(patient=tiles.index.source, **stains))
 
 
 def make_study(folder, *overrides):

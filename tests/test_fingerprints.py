@@ -69,6 +69,18 @@ def test_a_fingerprint_sees_code_and_nothing_else(tmp_path, monkeypatch):
     assert len({code_of(first), *(code_of(first.replace(*change)) for change in changes)}) == 7
 
 
+def test_an_installed_task_covers_its_own_package_and_no_other(tmp_path, monkeypatch):
+    sources = {
+        "lab/__init__": "from .tasks import Turns",
+        "lab/tasks": "Turns = 0\nimport other\nfrom lab import losses",
+    }
+    for name, text in (sources | {"lab/losses": "", "other": ""}).items():
+        (file := tmp_path / f"site-packages/{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    assert closure("lab") == {"lab", "lab.tasks", "lab.losses"}
+
+
 def test_no_label_reaches_masks_tiles_or_pretraining(tmp_path):
     for name in ("dvc.yaml", "params.yaml"):
         shutil.copy(REPOSITORY / name, tmp_path)

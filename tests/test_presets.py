@@ -8,7 +8,7 @@ from helpers import REPOSITORY, tiny_transformer
 
 from histotailor.problems import InputError, Problems
 from histotailor.study.config import Local, Params, read_yaml
-from histotailor.study.method_facts import build_methods
+from histotailor.study.method_profiles import build_methods
 from histotailor.study.methods import method_settings, note_unlike_controls
 from histotailor.study.presets import preset, write_preset
 from histotailor.study.study import Study

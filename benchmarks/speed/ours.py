@@ -72,7 +72,7 @@ def _paper(study: str) -> tuple:
     options = {key: value for key, value in params.methods["contained"].task.items() if key != "_target_"}
     task = Contained(Context(params.encoder, params.stain, 224, 4, []), **options)
     return (
-        tiles.with_index(tiles.index.assign(patient=tiles.index.source, target=tiles.index.cell % 4)),
+        tiles.with_rows(tiles.index.assign(patient=tiles.index.source, target=tiles.index.cell % 4)),
         task,
         params,
     )
@@ -141,7 +141,7 @@ def model(folder: str, study: str) -> tuple:
 
     encoder = Encoder(EncoderSettings(name="resnet18.tv_in1k", pretrained=True))
     tiles = Tiles.open(sorted(Path(study).glob("data/tiles/regions/shards/*")))
-    tiles = tiles.with_index(tiles.index.query("cell >= 0").groupby("source").head(16))
+    tiles = tiles.with_rows(tiles.index.query("cell >= 0").groupby("source").head(16))
     with torch.no_grad():
         features = encoder.eval()(torch.from_numpy(tiles.load(range(len(tiles)))) / 255).numpy()
     scaling = Whitening.standardising(features)

@@ -72,7 +72,7 @@ class Bench:
         stages = (["masks"], ["tile", "regions"])
         seconds = sum(command(*before, "histotailor", "stage", *stage, folder=study)[0] for stage in stages)
         tiles = Tiles.open(sorted(study.glob("data/tiles/regions/shards/*")))
-        tiles = tiles.with_index(tiles.index.query("cell >= 0 and stained > 0"))
+        tiles = tiles.with_rows(tiles.index.query("cell >= 0 and stained > 0"))
         return Result(len(tiles), seconds, tiles.load(np.arange(0, len(tiles), 13)).mean((0, 2, 3)))
 
     def _tiling(

@@ -62,17 +62,18 @@ def _code_of(module: str) -> str:
 
 @cache
 def _imports_of(module: str) -> set[str]:
-    """What it imports from this package and, for a user's task, from the folder that it lies in."""
+    """What it imports from this package and, for a user's task, from its own folder or installed package."""
     file = _file_of(module)
     is_package = file.stem == "__init__"
     folder, imported = file.parents[module.count(".") + is_package], set()
+    top = module.partition(".")[0]
     is_installed = folder.name in ("site-packages", "dist-packages")
     for written, name in _parsed(file).imports:
         parent = resolve_name(written, module if is_package else module.rpartition(".")[0])
         child = f"{parent}.{name}" if name else parent
         if parent.partition(".")[0] == PACKAGE:
             imported |= {next(filter(_in_package, (child, parent)), PACKAGE)}
-        elif not is_installed and not module.startswith(f"{PACKAGE}."):
+        elif top != PACKAGE and (not is_installed or parent.partition(".")[0] == top):
             imported |= {candidate for candidate in (child, parent) if _file_in(folder, candidate)}
     return imported
 

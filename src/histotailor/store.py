@@ -58,7 +58,7 @@ def seeded_rng(*parts: object) -> np.random.Generator:
     return np.random.default_rng(int(digest(*parts), 16))
 
 
-def stable_random(*parts: object) -> float:
+def stable_fraction(*parts: object) -> float:
     """A number in [0, 1) that depends on the parts alone."""
     return int(digest(*parts)[:12], 16) / 16**12
 

@@ -13,7 +13,7 @@ from histotailor.cohort.cases import cases_of
 from histotailor.cohort.names import patient_key
 from histotailor.cohort.settings import SplitSettings
 from histotailor.problems import InputError
-from histotailor.store import stable_random
+from histotailor.store import stable_fraction
 
 CLASSES = ["tumor", "normal", "grade 3"]
 
@@ -137,7 +137,7 @@ def test_ids_merge_across_gaps_but_not_across_digits_and_keep_their_roles(tmp_pa
     roles = read(labels=listed, split=SplitSettings(folds=2)).files.groupby("patient").role.first()
     assert set(roles.index) == set(ids) - {"P 01", "p-01"}
     assert {own: role == "test" for own, role in roles.items()} == {
-        own: stable_random("test", 0, own.casefold()) < 0.25 for own in roles.index
+        own: stable_fraction("test", 0, own.casefold()) < 0.25 for own in roles.index
     }
 
 
@@ -155,7 +155,7 @@ def test_na_is_no_class_and_no_patient_unless_it_is_a_named_class(tmp_path):
 )
 def test_a_small_test_set_is_named_before_there_are_labels(tmp_path, count, words):
     ids = [f"p{n}" for n in range(99)]
-    is_test = np.array([stable_random("test", 0, own) < 0.25 for own in ids])
+    is_test = np.array([stable_fraction("test", 0, own) < 0.25 for own in ids])
     ids = [*pd.Series(ids)[is_test][: count // 10], *pd.Series(ids)[~is_test]][:count]
     write_images(tmp_path, *(f"{own}.png" for own in ids))
     listed = table(tmp_path, "path,label,patient", *(f"{own}.png,,{own}" for own in ids))

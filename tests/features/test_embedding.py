@@ -15,7 +15,7 @@ from histotailor import terminal
 from histotailor.features import table
 from histotailor.features.embedding import Extractor, embed
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import FeatureStore
 from histotailor.models.encoder import Encoder
 from histotailor.models.settings import EncoderSettings
@@ -37,7 +37,7 @@ def places(corners, reads=None, source="slide", mpp=0.5):
             reads[*corners[number], view] += 1
         return np.array([[[*corners[number], 0]]])
 
-    return Places.on_slide(source, mpp, 256, corners, lambda: nullcontext(read))
+    return PlacesToEmbed.on_slide(source, mpp, 256, corners, lambda: nullcontext(read))
 
 
 coordinate = st.sampled_from([-(2**31), -1, 0, 1, 2, 2**31 - 1])
@@ -95,7 +95,7 @@ def test_features_of_two_precisions_are_stored_apart(tmp_path, monkeypatch):
     ).eval()
     encoder.save(tmp_path)
     image = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
-    store, wanted, found = FeatureStore(tmp_path), Places.by_content(["00"], lambda *_: image), []
+    store, wanted, found = FeatureStore(tmp_path), PlacesToEmbed.by_content(["00"], lambda *_: image), []
     for has_bfloat16 in (True, False):
         monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda answer=has_bfloat16: answer)
         frozen = FrozenEncoder(encoder.settings, tmp_path / "model.safetensors", VIEW, Hardware("cpu"))

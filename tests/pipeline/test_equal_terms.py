@@ -14,7 +14,7 @@ from histotailor.evaluation.calibration import calibrated, temperature
 from histotailor.models.card import ModelCard
 from histotailor.stages import report
 from histotailor.study import paths
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.study import Study
 from histotailor.training import augment
 
@@ -41,7 +41,7 @@ def page():
 
 def test_an_ensemble_has_every_member_whatever_its_protocol():
     results = load_results()
-    model, tiles = Model(results.best), Labelled.load().tiles()
+    model, tiles = Model(results.best), LabelledInfo.load().tiles()
     assert [(member.method, member.protocol, round(member.weight, 2)) for member in model.card.members] == [
         ("frozen", "linear", 0.33),
         ("one", "finetune", 0.33),
@@ -91,7 +91,7 @@ def test_the_temperature_pools_the_folds_but_never_a_folds_own_test_patients(rot
 
 
 def test_the_score_and_the_errors_shown_are_the_deployed_models():
-    results, about = load_results(), Labelled.load()
+    results, about = load_results(), LabelledInfo.load()
     card = ModelCard.load(results.best)
     own = f"method == 'ensemble' and fold == {card.fold} and split == 'test'"
     f1 = results.scores.query(f"{own} and `class` == 'macro'").f1.item()

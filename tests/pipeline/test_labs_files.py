@@ -18,7 +18,7 @@ from histotailor.commands.check import check
 from histotailor.commands.pin import pin
 from histotailor.problems import InputError
 from histotailor.study import paths
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.study import Study
 
 ORIGIN = np.array([520, 390])
@@ -53,7 +53,7 @@ def redraw(file, change):
 
 def first_slides_tiles():
     run("scan", "label")
-    index = Labelled.load().tiles().index
+    index = LabelledInfo.load().tiles().index
     return index[index.patient == "synthetic-000"]
 
 
@@ -131,7 +131,7 @@ def test_readers_aliases_points_and_what_gives_no_tile(lab):
         (512, 256, "solid"),
         (536, 636, "acinar"),
     }
-    notes = "\n".join(Labelled.load().notes)
+    notes = "\n".join(LabelledInfo.load().notes)
     assert "readers ann and bo: Cohen's kappa is 0.00 on the 6 tiles" in notes
     assert "2 tiles have labels that differ" in notes and "1 of its annotations give no tile" in notes
 
@@ -201,7 +201,7 @@ def test_check_counts_tiles_about_as_the_label_stage_does(lab, capsys):
     assert "pretrain@grid: has not run" in printed and "GB are free" in printed
     run("scan", "label")
     estimate = sum(int(cell) for cell in re.findall(r"(\d+) \(\d+\)", printed))
-    assert estimate == pytest.approx(len(Labelled.load().tiles()), rel=0.15)
+    assert estimate == pytest.approx(len(LabelledInfo.load().tiles()), rel=0.15)
 
 
 def test_a_pin_keeps_new_slides_out_of_pretraining_until_it_is_renewed(lab):

@@ -15,10 +15,10 @@ from histotailor.models.model import Model
 from histotailor.phantom.cohort import write_slide
 from histotailor.problems import InputError, Problems
 from histotailor.slides import Slide
-from histotailor.slides.section import FEWEST_ALIGNED, open_section
+from histotailor.slides.pair import FEWEST_ALIGNED, open_pair
 from histotailor.slides.tissue import Tissue
 from histotailor.study import paths
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.presets import write_preset
 
 SMALL = [
@@ -84,7 +84,7 @@ def test_table_1_has_its_six_columns_on_the_same_tiles_in_the_papers_ratio(study
 
 
 def test_a_patch_has_the_label_of_its_centre(study):
-    index = Labelled.load().tiles().index
+    index = LabelledInfo.load().tiles().index
     for path, tiles in index.groupby("path"):
         drawn = read_annotations(Path("data/phantom/annotations", Path(path).stem + ".geojson"), Problems())
         with Slide("data/phantom/" + path) as slide:
@@ -108,10 +108,10 @@ def test_a_foundation_model_reads_tiles_again_at_its_scale_and_its_model_needs_n
 
 
 def test_more_labels_embed_only_the_new_tiles(study, capsys):
-    before = len(Labelled.load().tiles())
+    before = len(LabelledInfo.load().tiles())
     configure(study, "label.centres=26")
     run("scan", "label", "embed", "finetune")
-    after = len(Labelled.load().tiles())
+    after = len(LabelledInfo.load().tiles())
     assert capsys.readouterr().out.count(f"Embedded {after - before} of {after} labelled tiles") == 4
     assert after > before
 
@@ -138,11 +138,11 @@ def test_a_pair_that_is_not_registered_is_refused_by_name(study, move):
 
 
 def test_real_serial_sections_are_not_registered_and_two_scans_of_one_slide_are(real_data):
-    with open_section(
+    with open_pair(
         real_data / "awkward/serial-he.tif", None, real_data / "awkward/serial-ihc.tif", None
     ) as pair:
         assert pair.aligned_share(Tissue.find(pair.he)) < 0.3
-    with open_section(
+    with open_pair(
         real_data / "slides/lung-3-20x.tif", None, real_data / "slides/lung-3-40x.tif", None
     ) as pair:
         assert pair.aligned_share(Tissue.find(pair.he)) > FEWEST_ALIGNED

@@ -10,7 +10,7 @@ import torch
 from helpers import make_study, run, tiny_transformer
 
 from histotailor import Model, load_results
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -56,7 +56,7 @@ def test_a_refit_changes_test_predictions_and_never_validates_on_its_own_labels(
 
 def test_the_equal_ensemble_is_deployed_and_gives_the_scored_probabilities(study):
     results = load_results(study)
-    model, tiles = Model(results.best), Labelled.load().tiles()
+    model, tiles = Model(results.best), LabelledInfo.load().tiles()
     assert [member.weight for member in model.card.members] == [0.5, 0.5]
     scored = results.predictions.query(
         f"method == 'ensemble' and fold == {model.card.fold} and split == 'test'"
@@ -68,7 +68,7 @@ def test_the_equal_ensemble_is_deployed_and_gives_the_scored_probabilities(study
 
 def test_a_model_of_format_1_opens(study, tmp_path):
     folder = shutil.copytree(study / "data/models/colour-linear-fold0", tmp_path / "model")
-    tiles = {32: torch.from_numpy(Labelled.load().tiles().load(range(5)))}
+    tiles = {32: torch.from_numpy(LabelledInfo.load().tiles().load(range(5)))}
     expected, card = Model(folder)(tiles), json.loads((folder / "card.json").read_text())
     for member in card["members"]:
         del member["encoder"]["variants"], member["encoder"]["mixed_precision"]

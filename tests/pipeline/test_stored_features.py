@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import command, make_study, run, tiny_transformer
+from helpers import command, contents, make_study, run, tiny_transformer
 from PIL import Image
 
 from histotailor import InputError, Model, Slide, map_slide
 from histotailor.features.whitening import Whitening
 from histotailor.models import networks
 from histotailor.models.encoder import Encoder
+from histotailor.slides.pair import SlidePair
 from histotailor.slides.tissue import Tissue
 from histotailor.study import paths
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.pool import pool_tiles
 from histotailor.study.whitening import PERTURBATIONS
 from histotailor.tiles.view import View
@@ -77,12 +78,12 @@ def work(finished, tmp_path, monkeypatch):
 def test_each_mask_is_found_once_and_the_control_costs_no_pass(finished, work):
     _, before_maps, in_all = finished
     patches = 6 * len(pd.read_parquet(paths.POOL))
-    assert before_maps["passes"] == len(Labelled.load().tiles()) + patches * (1 + PERTURBATIONS)
+    assert before_maps["passes"] == len(LabelledInfo.load().tiles()) + patches * (1 + PERTURBATIONS)
     assert in_all["masks"] == 6 and list(paths.MAPS.glob("*.overlay.jpg"))
 
 
 def test_labels_have_only_the_studys_own_view_and_no_stains_when_nothing_fine_tunes(work):
-    assert not Labelled.load().tiles(View("he", 28)) and not (paths.LABELLED / "stains").exists()
+    assert not LabelledInfo.load().tiles(View("he", 28)) and not (paths.LABELLED / "stains").exists()
 
 
 def test_a_changed_label_gives_new_maps_without_a_pass_or_a_mask(work):
@@ -95,12 +96,40 @@ def test_a_changed_label_gives_new_maps_without_a_pass_or_a_mask(work):
     assert before and all((paths.MAPS / name).read_bytes() != old for name, old in before.items())
 
 
+def test_a_changed_label_reads_no_old_tile_and_gives_the_shard_that_a_new_study_would(work, monkeypatch):
+    file = Path("lab/annotations/synthetic-000.geojson")
+    file.write_text(file.read_text().replace('"solid"', '"acinar"'))
+    old = contents(paths.LABELLED / "shards")
+    with monkeypatch.context() as patch:
+        patch.setattr(SlidePair, "read", None)
+        run("scan", "label")
+    copied = contents(paths.LABELLED / "shards")
+    shutil.rmtree(".store/label")
+    run("label")
+    assert old != copied == contents(paths.LABELLED / "shards")
+
+
+def test_embed_refuses_an_encoder_without_its_whitening_and_warns_of_a_blank_slide(work):
+    Image.new("RGB", (600, 600), "white").save("blank.png")
+    assert "no tissue was found" in command(
+        "embed", paths.PRETRAIN / "white", "blank.png", "--mpp", 1, "--out", "out"
+    )
+    with h5py.File("out/blank.h5") as file:
+        assert file["features"].shape == (0, 96)
+    (paths.PRETRAIN / "white/whitening.safetensors").unlink()
+    with pytest.raises(InputError, match="lacks whitening"):
+        command("embed", paths.PRETRAIN / "white", SLIDE, "--out", "out")
+
+
 def test_a_new_slide_embeds_no_old_one_again(work):
-    labelled, pool = len(Labelled.load().tiles()), len(pd.read_parquet(paths.POOL))
+    labelled, pool = len(LabelledInfo.load().tiles()), len(pd.read_parquet(paths.POOL))
     Path("later/synthetic-006.tif").rename("lab/slides/synthetic-006.tif")
     Path("later/synthetic-006.geojson").rename("lab/annotations/synthetic-006.geojson")
     run("scan", "masks", "label", "tile", "stain", "pretrain", "embed", "finetune")
-    new_labelled, new_pool = len(Labelled.load().tiles()) - labelled, len(pd.read_parquet(paths.POOL)) - pool
+    new_labelled, new_pool = (
+        len(LabelledInfo.load().tiles()) - labelled,
+        len(pd.read_parquet(paths.POOL)) - pool,
+    )
     assert new_labelled > 0 and work == {
         "masks": 1,
         "passes": new_labelled + new_pool * 6 * (1 + PERTURBATIONS),

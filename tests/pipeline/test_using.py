@@ -24,7 +24,7 @@ from histotailor.phantom.cohort import write_slide
 from histotailor.problems import InputError, Problems
 from histotailor.slides import Slide
 from histotailor.study import paths
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 
 FIT = "method == 'ensemble' and protocol == 'finetune' and fold == 0"
 MODEL = "data/models/ensemble-finetune-fold0"
@@ -130,7 +130,7 @@ def test_only_a_confirmed_prediction_becomes_a_label_and_it_is_never_overwritten
     file.write_text(json.dumps(document))
     shutil.copy(file, "lab/annotations")
     run("scan", "label")
-    tiles = Labelled.load().tiles().index.query("patient == 'synthetic-003'")
+    tiles = LabelledInfo.load().tiles().index.query("patient == 'synthetic-003'")
     assert (
         set(tiles.label) == {"necrosis"}
         and len(tiles) == shapely.geometry.shape(first["geometry"]).area / 128**2
@@ -233,7 +233,7 @@ def test_suggestions_are_new_tiles_of_the_grid_that_become_labels_once_they_have
     with pytest.raises(InputError, match="dvc repro"):
         command("suggest")
     run("scan", "label")
-    before = len(Labelled.load().tiles())
+    before = len(LabelledInfo.load().tiles())
     command("suggest", "--count", 14)
     names = {}
     for file in Path("suggestions").rglob("*.geojson"):
@@ -248,7 +248,7 @@ def test_suggestions_are_new_tiles_of_the_grid_that_become_labels_once_they_have
         tested == ["suggested"] * 6 and sum(name.endswith("?") for own in names.values() for name in own) == 8
     )
     run("scan", "label")
-    assert len(Labelled.load().tiles()) == before + 14
+    assert len(LabelledInfo.load().tiles()) == before + 14
     with pytest.raises(InputError, match="is not empty"):
         command("suggest")
 

@@ -29,7 +29,7 @@ class Watched(Grid):
 def train(folder, norm):
     device = replace(Device.choose("cpu"), precision=torch.float32)
     tiles = Tiles.open(sorted(folder.glob("*.arrow")), folder / "stains")
-    tiles = tiles.with_index(tiles.index[:40].assign(stained=1, h_red=range(40)))
+    tiles = tiles.with_rows(tiles.index[:40].assign(stained=1, h_red=range(40)))
     device.seed(0)
     encoder = TINY.model_copy(update={"arguments": TINY.arguments | {"norm_layer": norm}})
     task = Watched(CONTEXT._replace(encoder=encoder), mirror=False, dropout=0)

@@ -9,7 +9,7 @@ from helpers import CONTEXT, TINY, region_tiles
 
 from histotailor.features.embedding import embed
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import FeatureStore
 from histotailor.models.encoder import Encoder
 from histotailor.pretext.grid import Grid
@@ -56,7 +56,7 @@ def test_frozen_features(tiles, mixed, tmp_path):
         frozen = FrozenEncoder(
             encoder.settings, tmp_path / "model.safetensors", View("he", 32), Hardware(name)
         )
-        store, places = FeatureStore(tmp_path / name), Places.in_shards(tiles)
+        store, places = FeatureStore(tmp_path / name), PlacesToEmbed.in_shards(tiles)
         embed(frozen.extractors(), [places], store, frozen.hardware)
         return frozen.read(store, places)
 

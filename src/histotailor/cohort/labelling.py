@@ -10,7 +10,7 @@ from histotailor.cohort import frames
 from histotailor.cohort.settings import LabelSettings
 from histotailor.problems import refusal
 from histotailor.slides import grid, patches
-from histotailor.slides.masks import SlideMask
+from histotailor.slides.masks import MaskAndGrid
 from histotailor.slides.slide import Slide
 from histotailor.slides.tissue import Tissue
 
@@ -68,7 +68,7 @@ def at_centres(
 
 def votes(
     slide: Slide,
-    load_mask: Callable[[], SlideMask],
+    load_mask: Callable[[], MaskAndGrid],
     marks: pd.DataFrame,
     size_um: float,
     settings: LabelSettings,

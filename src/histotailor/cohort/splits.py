@@ -12,7 +12,7 @@ import pandas as pd
 from histotailor.cohort.names import caseless, split_named
 from histotailor.cohort.settings import REGROUP, SplitSettings
 from histotailor.problems import Problems, refusal, some_of
-from histotailor.store import stable_random
+from histotailor.store import stable_fraction
 
 LEARNING = ("train", "rotate")
 # A single fold, and pretraining, validate on one part in this many.
@@ -64,7 +64,7 @@ def roles(
             return given_splits[patient]
         if isinstance(settings.test, str):
             return "train" if given_splits else "rotate"
-        return "test" if stable_random("test", seed, caseless(patient)) < settings.test else "train"
+        return "test" if stable_fraction("test", seed, caseless(patient)) < settings.test else "train"
 
     return {patient: role(patient) for patient in files.patient.unique()}
 

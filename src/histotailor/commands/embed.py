@@ -43,9 +43,8 @@ def embed(
 
         def job(slide: Slide, mask: bytes, name: str) -> dict[str, Any]:
             tile_um = require_scale(slide, embedder.size_um, embedder.size_px, enlarge)
-            corners = tissue_grid(slide, Tissue.find(slide, mask), tile_um, steps)[["x", "y"]].to_numpy(
-                np.int64
-            )
+            tissue = Tissue.find(slide, mask)
+            corners = tissue_grid(slide, tissue, tile_um, steps)[["x", "y"]].to_numpy(np.int64)
             places = slide_places(slide, file_fingerprint(slide.path, is_slide=True), tile_um, corners)
             store = FeatureStore(unfinished := output.records / UNFINISHED / places.table)
             embedding.embed(embedder.extractors(), [places], store, hardware, name)
@@ -60,7 +59,7 @@ def embed(
                 file["coords"].attrs.update(sizes, size_um=tile_um)
                 file.attrs["use"] = RESEARCH
             shutil.rmtree(unfinished, ignore_errors=True)
-            return {}
+            return {"doubts": [] if mask else tissue.warnings()}
 
         key = digest(embedder.key(), fingerprint(__name__), stride)
         slide_jobs.run(slides, output, [".h5"], key, mpp, job, problems)

@@ -11,7 +11,7 @@ import numpy as np
 
 from histotailor.features.embedding import Extractor
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import FeatureStore
 from histotailor.features.whitening import Whitening
 from histotailor.inference.predictor import member_encoders
@@ -51,7 +51,7 @@ class Embedder:
         whitening = [part.tobytes() for part in self.whitening or ()]
         return digest([extractor.key for extractor in self.extractors()], self.size_um, whitening)
 
-    def read(self, store: FeatureStore, places: Places, rows: slice) -> np.ndarray:
+    def read(self, store: FeatureStore, places: PlacesToEmbed, rows: slice) -> np.ndarray:
         features = np.concatenate([encoder.read(store, places, rows) for encoder in self.encoders], 1)
         return self.whitening.apply(features) if self.whitening else features
 
@@ -74,12 +74,15 @@ def _of_model(folder: Path, size_um: float | None, hardware: Hardware) -> Embedd
     model = Model(folder)
     # With no head to match, a fine-tuned member needs neither its test views nor mixed precision.
     encoders = [replace(encoder, turns=1, is_finetuned=False) for encoder in member_encoders(model, hardware)]
+    if size_um:  # a member with a pixel size of its own then reads more pixels, or fewer
+        encoders = [replace(each, view=each.settings.view(size_um, model.card.size_px)) for each in encoders]
     return Embedder(encoders, size_um or model.card.size_um)
 
 
 def _of_encoder(folder: Path, size_um: float | None, hardware: Hardware) -> Embedder:
     card = EncoderCard.load(folder)
-    needed = [WEIGHTS, *([WHITENING] if card.encoder.whiten else [])]
+    is_whitened = card.encoder.is_whitened and card.format >= 3  # earlier encoders have no whitening
+    needed = [WEIGHTS, *([WHITENING] if is_whitened else [])]
     if lacking := [name for name in needed if not (folder / name).is_file()]:
         raise refusal(folder, f"lacks {lacking[0]}", "Copy the encoder's whole folder.")
     if not (size_um := size_um or card.size_um):

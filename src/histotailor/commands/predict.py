@@ -11,7 +11,7 @@ from histotailor.commands.output import slide_jobs
 from histotailor.commands.output.folder import OutputFolder
 from histotailor.fingerprint import fingerprint
 from histotailor.inference.mapping import SlideMap, SlideMapper
-from histotailor.inference.predictor import Predictor
+from histotailor.inference.predictor import TilePredictor
 from histotailor.inference.saliency import explained
 from histotailor.inference.slide_places import steps_of
 from histotailor.inference.summaries import summaries
@@ -52,7 +52,7 @@ def predict(
         if explain:
             with output.writing(f"{name}{EXPLAINED}") as draft:
                 _gallery(mapper.predictor, slide, found).save(draft, quality=90)
-        return {"areas": found.areas_mm2(), "doubts": found.mask_warnings}
+        return found.summary()
 
     # Slides that earlier calls mapped count too.
     records = slide_jobs.run(paths, output, SUFFIXES + [EXPLAINED] * explain, key, mpp, job, problems)
@@ -68,7 +68,7 @@ def predict(
     return problems
 
 
-def _gallery(predictor: Predictor, slide: Slide, found: SlideMap) -> Image.Image:
+def _gallery(predictor: TilePredictor, slide: Slide, found: SlideMap) -> Image.Image:
     """A row for the surest tile of each class that was found, and a column for each member."""
     model, rows = predictor.model, []
     for name, tiles in found.tiles[found.shown != UNFAMILIAR].groupby("predicted"):

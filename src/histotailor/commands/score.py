@@ -15,15 +15,15 @@ from histotailor.cohort.survey import PreviousSurvey, survey
 from histotailor.commands.output.folder import OutputFolder
 from histotailor.evaluation import statistics
 from histotailor.evaluation.scores import by_group, probability_columns, score
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import temporary_store
-from histotailor.inference.predictor import Predictor
+from histotailor.inference.predictor import TilePredictor
 from histotailor.inference.slide_places import require_scale, slide_places
 from histotailor.models.card import TrainingFiles
 from histotailor.models.model import Model
 from histotailor.problems import Problems, refusal
 from histotailor.slides.image import TileImage
-from histotailor.slides.masks import SlideMask
+from histotailor.slides.masks import MaskAndGrid
 from histotailor.slides.slide import Slide
 from histotailor.spreadsheet import write_csv
 from histotailor.store import seeded_rng
@@ -61,7 +61,7 @@ def score_model(
     files = {file.path: places.locate(file.location, file.is_slide) for file in cohort.files.itertuples()}
 
     with temporary_store() as store:
-        votes, parts = _predict_labelled(Predictor(model, store, hardware), cohort, files, settings)
+        votes, parts = _predict_labelled(TilePredictor(model, store, hardware), cohort, files, settings)
     if not sum(map(len, parts)):
         raise refusal(str(places.labels), "gives no labelled tile")
 
@@ -103,14 +103,16 @@ def score_model(
 
 
 def _predict_labelled(
-    predictor: Predictor, cohort: Cohort, files: dict[str, Path], settings: CohortSettings
+    predictor: TilePredictor, cohort: Cohort, files: dict[str, Path], settings: CohortSettings
 ) -> tuple[list[pd.DataFrame], list[pd.DataFrame]]:
     """Every reader's labels, and the predictions of the undisputed tiles, in a table for each slide."""
     labels, card = cohort.labels, predictor.model.card
     votes = [labels[~labels.is_slide].assign(x=0, y=0)]
     tiles = agreement.agreed(votes[0])
     images = [files[path] for path in tiles.path]
-    places = Places.by_content(tiles.source, lambda row, view: TileImage(images[row]).read(view.size_px))
+    places = PlacesToEmbed.by_content(
+        tiles.source, lambda row, view: TileImage(images[row]).read(view.size_px)
+    )
     parts = [predictor.predict(tiles, places, "Tile images")]
     for source, marks in labels[labels.is_slide].groupby("source"):
         first = marks.iloc[0]
@@ -119,7 +121,7 @@ def _predict_labelled(
                 slide, card.size_um, max(predictor.model.sizes_px), settings.allow_enlarging
             )
             rng = seeded_rng("label", card.provenance["seed"], source)  # as in the model's study
-            load_mask = partial(SlideMask.find, slide, first["mask"], size_um)
+            load_mask = partial(MaskAndGrid.find, slide, first["mask"], size_um)
             of_slide, _ = labelling.votes(slide, load_mask, marks, size_um, card.labelling, rng)
             votes.append(of_slide.assign(**first[["source", "path", "patient", "site"]]))
             tiles = agreement.agreed(votes[-1])

@@ -12,13 +12,13 @@ from histotailor.cohort.cohort import Cohort
 from histotailor.commands.output.folder import RECORDS, OutputFolder
 from histotailor.inference import suggestion
 from histotailor.problems import Problems, refusal
-from histotailor.slides.masks import SlideMask
+from histotailor.slides.masks import MaskAndGrid
 from histotailor.slides.slide import Slide
 from histotailor.spreadsheet import read_csv, write_csv
 from histotailor.store import digest, seeded_rng
 from histotailor.study import paths, scanning
 from histotailor.study.features import MethodFeatures
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.methods import method_settings
 from histotailor.study.sources import mask_store, source_files
 from histotailor.study.study import Study
@@ -42,7 +42,7 @@ def suggest(study: Study, count: int, out: Path, method: str | None) -> None:
         or _labels_changed(cohort)
     ):
         raise refusal(f"method '{method}'", "has not run on these files and labels", "Run `dvc repro` first.")
-    about = Labelled.load()
+    about = LabelledInfo.load()
     labelled = about.tiles().index if about.classes else pd.DataFrame(columns=["source", "x", "y", "role"])
     candidates = _candidates(study, cohort, labelled)
     learning, unseen = (
@@ -115,7 +115,7 @@ def _candidates(study: Study, cohort: Cohort, labelled: pd.DataFrame) -> pd.Data
     for slide in files.itertuples():
         if not (file := masks.find_file(slide.source, slide.mpp, slide.mask)):
             raise refusal(slide.path, "has no tissue mask here", "Run `dvc repro` first.")
-        grid, rng = SlideMask.load(file).grid, seeded_rng(study.params.seed, slide.source)
+        grid, rng = MaskAndGrid.load(file).grid, seeded_rng(study.params.seed, slide.source)
         # The order is each slide's own, so that more slides only shorten the list and embed nothing again.
         cells = grid[grid.tissue >= LEAST_TISSUE].sample(frac=1, random_state=rng)[: CANDIDATES // len(files)]
         taken = labelled[["x", "y"]].iloc[labelled_rows.get(slide.source, [])].to_numpy(float)

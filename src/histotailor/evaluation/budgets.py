@@ -5,14 +5,16 @@ import pandas as pd
 
 from histotailor.evaluation.settings import SamplingSettings
 from histotailor.problems import refusal
-from histotailor.store import stable_random
+from histotailor.store import stable_fraction
 
 LEARNING = ["train", "validation"]
 
 
 def _shuffled(tiles: pd.DataFrame, seed: int) -> pd.DataFrame:
     """The tiles in a random order. Adding a tile does not change the order of the others."""
-    keys = [stable_random("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)]
+    keys = [
+        stable_fraction("budget", seed, *tile) for tile in zip(tiles.source, tiles.x, tiles.y, strict=True)
+    ]
     return tiles.iloc[np.argsort(keys, kind="stable")]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histotailor.features.places import Places, TileReader
+from histotailor.features.places import PlacesToEmbed, TileReader
 from histotailor.features.store import FeatureStore, FeatureTable
 from histotailor.terminal import progress
 from histotailor.tiles.view import View
@@ -33,10 +33,10 @@ class Extractor(NamedTuple):
 
 def embed(
     extractors: Sequence[Extractor],
-    every_places: Sequence[Places],
+    every_places: Sequence[PlacesToEmbed],
     store: FeatureStore,
     hardware: Hardware,
-    title: str = "Embedding",
+    progress_title: str = "Embedding",
 ) -> int:
     """Puts the features that are missing into the store, and returns how many tiles had to be read.
 
@@ -44,19 +44,19 @@ def embed(
     """
     extractors = list({extractor.key: extractor for extractor in extractors}.values())
     total = sum(_missing(extractors, places, store).any(0).sum() for places in every_places)
-    with progress(title, int(total), "tiles") as advance:
+    with progress(progress_title, int(total), "tiles") as advance:
         for places in every_places if total else ():
             if (missing := _missing(extractors, places, store)).any():
                 _fill(extractors, places, missing, store, hardware, advance)
     return int(total)
 
 
-def blocks(places: Places) -> Iterator[slice]:
+def blocks(places: PlacesToEmbed) -> Iterator[slice]:
     """Runs of places that are short enough for their features to be held in memory."""
     return (slice(start, start + BLOCK_ROWS) for start in range(0, len(places), BLOCK_ROWS))
 
 
-def _missing(extractors: Sequence[Extractor], places: Places, store: FeatureStore) -> np.ndarray:
+def _missing(extractors: Sequence[Extractor], places: PlacesToEmbed, store: FeatureStore) -> np.ndarray:
     """bool [extractors, places]. A place that is listed twice is missing once."""
     is_first = np.zeros(len(places), bool)
     is_first[np.unique(places.ids, return_index=True)[1]] = True
@@ -66,7 +66,7 @@ def _missing(extractors: Sequence[Extractor], places: Places, store: FeatureStor
 
 def _fill(
     extractors: Sequence[Extractor],
-    places: Places,
+    places: PlacesToEmbed,
     missing: np.ndarray,
     store: FeatureStore,
     hardware: Hardware,

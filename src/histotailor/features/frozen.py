@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from histotailor.features.embedding import Extractor
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import FeatureStore
 from histotailor.models.settings import EncoderSettings
 from histotailor.store import digest, seeded_rng
@@ -76,14 +76,14 @@ class FrozenEncoder:
         return [self.extractor(variant, turn) for turn in range(self.turns) for variant in variants]
 
     def read(
-        self, store: FeatureStore, places: Places, rows: slice = slice(None), turn: int = 0
+        self, store: FeatureStore, places: PlacesToEmbed, rows: slice = slice(None), turn: int = 0
     ) -> np.ndarray:
         """Stored features [N, features], as the mean over its variants and before any whitening."""
         keys = [self.extractor(variant, turn).key for variant in range(self.settings.variants)]
         passes = [store.table(key, places).read(places.ids[rows]) for key in keys]
         return np.mean(passes, 0) if len(passes) > 1 else passes[0]
 
-    def read_turns(self, store: FeatureStore, places: Places, rows: slice) -> list[np.ndarray]:
+    def read_turns(self, store: FeatureStore, places: PlacesToEmbed, rows: slice) -> list[np.ndarray]:
         return [self.read(store, places, rows, turn) for turn in range(self.turns)]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Places: tiles that are known by an id, and whose pixels are read only if their features are missing."""
+"""Tiles that are known by an id, and whose pixels are read only if their features are missing."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +17,7 @@ BY_CONTENT = "images"
 
 
 @dataclass(frozen=True)
-class Places:
+class PlacesToEmbed:
     table: str  # the name of their table in the store
     ids: np.ndarray  # uint64 [N]. Within a table, one id always means the same pixels
     open_reader: Callable[[], AbstractContextManager[TileReader]]

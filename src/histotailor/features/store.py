@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.table import read_features, write_features
 from histotailor.fingerprint import fingerprint
 from histotailor.store import Store, atomic_path, digest
 
 # Features depend on the code that makes them, and on the code that reads their pixels.
-MODULES = ("features.embedding", "features.frozen", "slides.appearance", "slides.image", "slides.section")
+MODULES = ("features.embedding", "features.frozen", "slides.appearance", "slides.image", "slides.pair")
 
 
 @dataclass
@@ -68,7 +68,7 @@ class FeatureStore:
         self._entries = Store(folder, fingerprint(*(f"histotailor.{name}" for name in MODULES)))
         self._last_tables: dict[str, FeatureTable] = {}
 
-    def table(self, extractor_key: str, places: Places) -> FeatureTable:
+    def table(self, extractor_key: str, places: PlacesToEmbed) -> FeatureTable:
         """Each extractor's last table stays open, since callers go through the slides in turn."""
         folder, last = self.folder_of(extractor_key) / places.table, self._last_tables.get(extractor_key)
         if not last or last.folder != folder:

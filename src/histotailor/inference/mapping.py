@@ -12,7 +12,7 @@ import shapely
 from histotailor.cohort.files import file_fingerprint
 from histotailor.cohort.settings import UNFAMILIAR
 from histotailor.features.store import FeatureStore
-from histotailor.inference.predictor import Predictor
+from histotailor.inference.predictor import TilePredictor
 from histotailor.inference.slide_places import require_scale, slide_places, steps_of
 from histotailor.models.model import Model
 from histotailor.problems import refusal
@@ -42,6 +42,10 @@ class SlideMap:
     def areas_mm2(self) -> dict[str, float]:
         sums = self.tiles.tissue.groupby(self.shown).sum() * self.cell_mm2
         return {name: round(float(sums.get(name, 0)), 6) for name in (*self.classes, UNFAMILIAR)}
+
+    def summary(self) -> dict[str, object]:
+        """What the tables of slides and patients keep of it: see `SlideSummary`."""
+        return {"areas": self.areas_mm2(), "doubts": self.mask_warnings}
 
     def outlines(self) -> list[tuple[str, shapely.Polygon]]:
         """Each connected area, in level-0 pixels."""
@@ -78,7 +82,7 @@ class SlideMapper:
 
     def __init__(self, model: Model, folder: Path, hardware: Hardware) -> None:
         self.model, self._folder = model, folder
-        self.predictor = Predictor(model, FeatureStore(folder / "features"), hardware)
+        self.predictor = TilePredictor(model, FeatureStore(folder / "features"), hardware)
 
     def map(
         self, slide: Slide, stride: float, enlarge: bool, given_mask: bytes, masks: MaskStore | None = None

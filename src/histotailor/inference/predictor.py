@@ -8,7 +8,7 @@ import pandas as pd
 from histotailor.evaluation.scores import with_probabilities
 from histotailor.features.embedding import Extractor, blocks, embed
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import FeatureStore
 from histotailor.models.model import Model
 from histotailor.protocols.registry import PROTOCOLS
@@ -18,7 +18,7 @@ from histotailor.tiles.view import View
 from histotailor.training.hardware import Hardware
 
 
-class Predictor:
+class TilePredictor:
     def __init__(self, model: Model, store: FeatureStore, hardware: Hardware) -> None:
         self.model, self.store, self.hardware = model, store, hardware
         self.encoders = member_encoders(model, hardware)
@@ -31,10 +31,10 @@ class Predictor:
         for extractor in self.extractors:
             store.folder_of(extractor.key)
 
-    def predict(self, tiles: pd.DataFrame, places: Places, title: str) -> pd.DataFrame:
+    def predict(self, tiles: pd.DataFrame, places: PlacesToEmbed, progress_title: str) -> pd.DataFrame:
         """`tiles`, which has a row for each place, with `predicted`, each `p_CLASS` and `unfamiliar`."""
         card = self.model.card
-        embed(self.extractors, [places], self.store, self.hardware, title)
+        embed(self.extractors, [places], self.store, self.hardware, progress_title)
         probabilities = np.empty((len(places), len(card.classes)), np.float32)
         appearances = np.empty((len(places), len(APPEARANCE)))
         for block in blocks(places):

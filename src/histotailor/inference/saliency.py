@@ -7,9 +7,9 @@ from PIL import Image
 
 from histotailor.features.embedding import embed
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import FeatureStore
-from histotailor.inference.predictor import Predictor
+from histotailor.inference.predictor import TilePredictor
 from histotailor.models.heads import LinearHead
 from histotailor.models.settings import COLOUR
 from histotailor.store import digest
@@ -17,7 +17,7 @@ from histotailor.store import digest
 FOR, AGAINST = np.array([213, 94, 0]) / 255, np.array([0, 114, 178]) / 255
 
 
-def explained(predictor: Predictor, tiles: dict[int, np.ndarray], target: int) -> dict[str, np.ndarray]:
+def explained(predictor: TilePredictor, tiles: dict[int, np.ndarray], target: int) -> dict[str, np.ndarray]:
     """The tile, and each member's map over it, as [3, H, W] in [0, 1]. `tiles` has it as uint8 [H, W, 3]."""
     model, shown = predictor.model, tiles[max(tiles)].transpose(2, 0, 1) / 255
     pictures = {"tile": shown}
@@ -46,7 +46,7 @@ def class_activation_map(
     """
     extractor, places = (
         encoder.token_extractor(),
-        Places.by_content([digest(tile.tobytes())], lambda *_: tile),
+        PlacesToEmbed.by_content([digest(tile.tobytes())], lambda *_: tile),
     )
     embed([extractor], [places], store, encoder.hardware)
     tokens = store.table(extractor.key, places).read(places.ids).reshape(-1, head.weight.shape[1])

@@ -4,19 +4,19 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.problems import refusal
 from histotailor.slides.slide import ENLARGEMENT, Slide
 from histotailor.tiles.view import View
 
 
-def slide_places(slide: Slide, source: str, size_um: float, corners: np.ndarray) -> Places:
+def slide_places(slide: Slide, source: str, size_um: float, corners: np.ndarray) -> PlacesToEmbed:
     """`source` is the slide's fingerprint, and `corners` [N, 2] are in level-0 pixels."""
 
     def read(number: int, view: View) -> np.ndarray:
         return slide.read(corners[number, 0], corners[number, 1], size_um, view.size_px)
 
-    return Places.on_slide(source, slide.mpp, size_um, corners, lambda: nullcontext(read))
+    return PlacesToEmbed.on_slide(source, slide.mpp, size_um, corners, lambda: nullcontext(read))
 
 
 def require_scale(slide: Slide, size_um: float | None, size_px: int, enlarge: bool) -> float:

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from histotailor.pretext.base import Context, partner_rows, with_tissue
+from histotailor.pretext.base import Context, rows_at_same_place, with_tissue
 from histotailor.pretext.translation import Translation
 from histotailor.settings import Settings
 from histotailor.training.augment import augment
@@ -78,4 +78,4 @@ class AutoencoderIHC(Autoencoder):
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
         is_ihc = index.view.str.startswith("ihc").to_numpy(bool)
         rows = np.flatnonzero(is_ihc & with_tissue(index))
-        return Plan(np.stack([partner_rows(index, rows, ~is_ihc), rows], 1), np.zeros_like(rows))
+        return Plan(np.stack([rows_at_same_place(index, rows, ~is_ihc), rows], 1), np.zeros_like(rows))

@@ -60,7 +60,7 @@ def with_tissue(index: pd.DataFrame) -> np.ndarray:
     return index.stained.to_numpy() >= MIN_STAINED
 
 
-def partner_rows(index: pd.DataFrame, rows: np.ndarray, is_partner: np.ndarray) -> np.ndarray:
+def rows_at_same_place(index: pd.DataFrame, rows: np.ndarray, is_partner: np.ndarray) -> np.ndarray:
     """For each of `rows`, the row of the same place that `is_partner` marks, such as its region's view."""
     places, partners = index.place.to_numpy(), np.flatnonzero(is_partner)
     return partners[pd.Index(places[partners]).get_indexer(places[rows])]

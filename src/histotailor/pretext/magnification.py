@@ -5,7 +5,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from histotailor.pretext.base import partner_rows, with_tissue
+from histotailor.pretext.base import rows_at_same_place, with_tissue
 from histotailor.pretext.stacked import StackedViews
 from histotailor.training.task import Plan
 
@@ -32,7 +32,7 @@ class Magnification(StackedViews):
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
         count, cells = len(self.context.fields_um), index.cell.to_numpy()
         narrowest = np.flatnonzero(cells == 0)
-        points = np.stack([partner_rows(index, narrowest, cells == field) for field in range(count)], 1)
+        points = np.stack([rows_at_same_place(index, narrowest, cells == field) for field in range(count)], 1)
         # A point goes whole if any of its views is blank, so that blankness favours no field.
         points = points[with_tissue(index)[points].all(1)].repeat(count // self.stacked, 0)
         targets = rng.integers(len(self.orders), size=len(points))

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from histotailor.models.classifier import Classifier
-from histotailor.pretext.base import Context, Pretext, partner_rows, with_tissue
+from histotailor.pretext.base import Context, Pretext, rows_at_same_place, with_tissue
 from histotailor.settings import Settings
 from histotailor.tiles.shard import REGION_VIEW
 from histotailor.training.augment import augment, mirror, symmetries
@@ -63,4 +63,4 @@ def cells_and_views(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the cells with tissue, and of the view of each one's region."""
     is_view = index.cell.to_numpy() == REGION_VIEW
     rows = np.flatnonzero(~is_view & with_tissue(index))
-    return rows, partner_rows(index, rows, is_view)
+    return rows, rows_at_same_place(index, rows, is_view)

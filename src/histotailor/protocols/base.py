@@ -28,7 +28,7 @@ class MethodInputs:
     encoder_folder: Path
     view: View
     tiles: Tiles  # with a `target` column, the number of each tile's class
-    classes: int
+    class_count: int
     features: Callable[[], np.ndarray]  # [tiles, features], before whitening
     unlabelled_features: Callable[[], np.ndarray]
     finetune: FinetuneSettings

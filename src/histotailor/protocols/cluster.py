@@ -26,7 +26,7 @@ class ClusterVote(EvaluationProtocol):
     ) -> None:
         features, targets = self.features[labels.train.index], labels.train.target.to_numpy()
         centres = np.load(self._centres_folder / CENTRES)
-        head = majority_vote(centres, features, targets, self.inputs.classes, self.inputs.empty_class)
+        head = majority_vote(centres, features, targets, self.inputs.class_count, self.inputs.empty_class)
         save_head(head, folder / HEAD)
 
     @cached_property

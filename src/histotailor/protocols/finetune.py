@@ -9,7 +9,7 @@ import pandas as pd
 
 from histotailor.features.embedding import blocks, embed
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.features.store import temporary_store
 from histotailor.models.card import WEIGHTS, EncoderCard
 from histotailor.models.heads import load_head, save_head
@@ -41,11 +41,11 @@ class FineTuning(EvaluationProtocol):
         inputs, settings, device = self.inputs, self.inputs.finetune, self.inputs.hardware.device
         encoder = Encoder.load(inputs.encoder_folder)
         device.seed(labels.seed)
-        classifier = Classifier(encoder, inputs.classes, settings.dropout)
+        classifier = Classifier(encoder, inputs.class_count, settings.dropout)
         # A fixed schedule never looks at the validation loss, so it is not computed.
         needs_validation = settings.patience or settings.schedule == "plateau"
-        validation = inputs.tiles.with_index(labels.validation) if needs_validation else None
-        task, train = Supervised(classifier, settings, inputs.stain), inputs.tiles.with_index(labels.train)
+        validation = inputs.tiles.with_rows(labels.validation) if needs_validation else None
+        task, train = Supervised(classifier, settings, inputs.stain), inputs.tiles.with_rows(labels.train)
         fit(task, train, validation, settings, labels.seed, device, checkpoint, log)
         save_weights(encoder.network.state_dict(), folder / WEIGHTS)
         save_head(classifier.fitted_head(), folder / HEAD)
@@ -67,7 +67,7 @@ class FineTuning(EvaluationProtocol):
         encoder = FrozenEncoder(
             settings, fitted / WEIGHTS, inputs.view, inputs.hardware, self.test_views, is_finetuned=True
         )
-        places = Places.in_shards(inputs.tiles.with_index(rows))
+        places = PlacesToEmbed.in_shards(inputs.tiles.with_rows(rows))
         with temporary_store() as store:  # every fit has other weights, so these features serve only once
             embed(encoder.extractors(), [places], store, inputs.hardware, "Predicting")
             return np.concatenate(

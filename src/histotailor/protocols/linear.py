@@ -31,7 +31,7 @@ class LinearProbe(EvaluationProtocol):
         whitening = self._whitening or Whitening.standardising(self.features[rows])
         whitened = self._whitened_features[rows] if self._whitening else whitening.apply(self.features[rows])
         head = logistic_regression(
-            whitened, labels.train.target.to_numpy(), inputs.classes, inputs.finetune.linear_c
+            whitened, labels.train.target.to_numpy(), inputs.class_count, inputs.finetune.linear_c
         )
         save_head(head._replace(weight=whitening.folded(head.weight)), folder / HEAD)
 

@@ -45,6 +45,8 @@ def save(figure: Figure, stem: Path, synthetic: bool) -> bytes:
     if synthetic:
         figure.suptitle("Synthetic cohort", x=0.995, ha="right", fontsize=8, color=COLOURS[1])
     stem.parent.mkdir(parents=True, exist_ok=True)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")  # or else each file would be laid out and drawn twice
     figure.savefig(stem.with_suffix(".svg"), metadata={"Date": None})
     figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
     return stem.with_suffix(".svg").read_bytes()

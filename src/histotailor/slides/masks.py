@@ -26,7 +26,7 @@ SCANNER_FILL = 12  # darker than this is no ink
 
 
 @dataclass(frozen=True)
-class SlideMask:
+class MaskAndGrid:
     tissue: Tissue
     grid: pd.DataFrame  # as `tissue_grid` gives it. Labelled tiles lie on this grid
     ink_mm2: float
@@ -109,13 +109,13 @@ class MaskStore:
 
     def file(self, slide: Slide, source: str, given: bytes) -> Path:
         def build(folder: Path) -> None:
-            SlideMask.find(slide, given, self.size_um).save(folder / MASK_FILE)
+            MaskAndGrid.find(slide, given, self.size_um).save(folder / MASK_FILE)
 
         found = self.find_file(source, slide.mpp, given)
         return found or self._store.resumable(self._key(source, slide.mpp, given), build) / MASK_FILE
 
-    def mask(self, slide: Slide, source: str, given: bytes) -> SlideMask:
-        return SlideMask.load(self.file(slide, source, given))
+    def mask(self, slide: Slide, source: str, given: bytes) -> MaskAndGrid:
+        return MaskAndGrid.load(self.file(slide, source, given))
 
     @cached_property
     def _store(self) -> Store:

@@ -3,13 +3,13 @@
 from histotailor.store import link
 from histotailor.study import paths
 from histotailor.study.features import MethodFeatures
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.methods import method_settings
 from histotailor.study.study import Study
 
 
 def run(study: Study, method: str) -> None:
-    settings, about, out = method_settings(study.params, method), Labelled.load(), paths.FEATURES / method
+    settings, about, out = method_settings(study.params, method), LabelledInfo.load(), paths.FEATURES / method
     if not (about.classes and settings.has_frozen_protocol):
         paths.write_placeholder(out, "Features are needed only for labels under a frozen protocol.")
         return

@@ -14,14 +14,14 @@ from histotailor.store import link
 from histotailor.study import paths, results
 from histotailor.study.class_names import resolve_class_names
 from histotailor.study.config import Params
-from histotailor.study.labelled import SPLITS, Labelled
+from histotailor.study.labelled import SPLITS, LabelledInfo
 from histotailor.study.methods import method_settings, methods_on_he
 from histotailor.study.saved_models import save_models
 from histotailor.study.study import Study
 
 
 def run(study: Study) -> None:
-    params, about = study.params, Labelled.load()
+    params, about = study.params, LabelledInfo.load()
     paths.PLOTS.mkdir(parents=True, exist_ok=True)
     for method in params.methods:
         if (history := paths.PRETRAIN / method / paths.HISTORY).exists():

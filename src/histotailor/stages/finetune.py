@@ -11,7 +11,7 @@ from histotailor.store import seeded_rng
 from histotailor.study import paths
 from histotailor.study.class_names import resolve_class_names
 from histotailor.study.fitter import Fitter
-from histotailor.study.labelled import SPLITS, Labelled
+from histotailor.study.labelled import SPLITS, LabelledInfo
 from histotailor.study.study import Study
 from histotailor.terminal import console
 
@@ -19,7 +19,7 @@ TILE = ["split", "path", "x", "y", "patient", "site", "label"]
 
 
 def run(study: Study, method: str) -> None:
-    params, about, out = study.params, Labelled.load(), paths.FINETUNE / method
+    params, about, out = study.params, LabelledInfo.load(), paths.FINETUNE / method
     out.mkdir(parents=True, exist_ok=True)
     if not about.classes:
         pd.DataFrame().to_parquet(out / paths.PREDICTIONS)

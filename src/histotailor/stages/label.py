@@ -11,9 +11,9 @@ from histotailor.problems import Problems, refusal
 from histotailor.slides.appearance import familiar_ranges
 from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.label_tiling import TALLY, VOTE, cut_labelled
-from histotailor.study.labelled import SOURCES, SPLITS, STAINS, Labelled
-from histotailor.study.sharding import SHARD, build_shards
+from histotailor.study.label_tiling import TALLY, VOTE, cut_labelled, latest_shard
+from histotailor.study.labelled import SOURCES, SPLITS, STAINS, LabelledInfo
+from histotailor.study.sharding import SHARD, build_shards, shard_names
 from histotailor.study.sources import mask_store
 from histotailor.study.stains import separate_shards
 from histotailor.study.study import Study
@@ -25,21 +25,22 @@ from histotailor.tiles.view import View
 def run(study: Study) -> None:
     params, marks = study.params, pd.read_parquet(paths.LABELS)
     if marks.empty:
-        Labelled(size_px=params.tile.size_px).save()
+        LabelledInfo(size_px=params.tile.size_px).save()
         return
 
     settings = (params.tile.size_um, params.label, params.seed if params.label.centres else 0)
     rows = marks[["source", "is_slide", "path", *TILING_COLUMNS, "views", *MARK_COLUMNS, "trust"]]
-    entries = build_shards(
-        study, study.store("label"), rows, settings, partial(cut_labelled, mask_store(study), *settings)
-    )
-    for name, entry in entries.items():
-        link(entry / SHARD, paths.LABELLED / "shards" / f"{name}.arrow")
+    store, rows = study.store("label"), rows.assign(shard=shard_names(rows))
+    cut = partial(cut_labelled, store, mask_store(study), *settings)
+    entries = build_shards(study, store, rows, settings, cut)
+    for row in rows.drop_duplicates("shard").itertuples():
+        link(entries[row.shard] / SHARD, paths.LABELLED / "shards" / f"{row.shard}.arrow")
+        link(entries[row.shard] / SHARD, latest_shard(store, row, params.tile.size_um))
     files = paths.shards(paths.LABELLED)
     patients = marks[
         ["source", "patient", "site", "role", "is_slide", "mpp", "ihc_source", "ihc_mpp"]
     ].drop_duplicates("source")
-    tiles = Tiles.open(files).in_views(View("he", params.tile.size_px)).index.merge(patients, on="source")
+    tiles = Tiles.open(files).only_views(View("he", params.tile.size_px)).index.merge(patients, on="source")
 
     fix = "Annotate larger areas of tissue, or lower label.min_share or tile.size_um."
     if tiles.empty:
@@ -60,7 +61,7 @@ def run(study: Study) -> None:
     patients.to_parquet(SOURCES, index=False)
     if marks.needs_stains.any():
         separate_shards(study, files, STAINS)
-    Labelled(
+    LabelledInfo(
         classes=classes,
         size_um=marks.size_um.iloc[0],
         size_px=params.tile.size_px,

@@ -18,8 +18,8 @@ def run(study: Study) -> None:
         files = source_files(study)
 
         def find(number: int) -> None:
-            with open_slide(files, slide := slides[number]) as section:
-                masks.file(section.he, slide.source, slide.mask)
+            with open_slide(files, slide := slides[number]) as pair:
+                masks.file(pair.he, slide.source, slide.mask)
 
         finished = in_processes(find, missing, min(study.workers, len(missing)))
         list(track(finished, "Finding tissue", len(missing), "slides"))

@@ -23,7 +23,7 @@ from histotailor.spreadsheet import read_csv, write_csv
 from histotailor.store import link
 from histotailor.study import paths
 from histotailor.study.explanations import explain_examples
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.sources import mask_store, source_files
 from histotailor.study.study import Study
 from histotailor.terminal import report
@@ -32,7 +32,7 @@ AREAS = "areas.json"
 
 
 def run(study: Study) -> None:
-    about, best = Labelled.load(), paths.MODELS / "best"
+    about, best = LabelledInfo.load(), paths.MODELS / "best"
     paths.MAPS.mkdir(parents=True, exist_ok=True)
     if not about.classes:
         Examples(samples=[]).save(paths.MAPS / paths.EXAMPLES)
@@ -127,4 +127,4 @@ def _map(
             picture(found, slide, outlines, legend, [slide.path.name, "Its annotations."]).save(
                 folder / "slide.annotations.jpg", quality=90
             )
-    (folder / AREAS).write_text(json.dumps({"areas": found.areas_mm2(), "doubts": found.mask_warnings}))
+    (folder / AREAS).write_text(json.dumps(found.summary()))

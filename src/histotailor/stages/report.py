@@ -11,7 +11,7 @@ from histotailor.report import page
 from histotailor.report.pictures import Example, Examples
 from histotailor.spreadsheet import read_csv
 from histotailor.study import paths, results, score_table
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.methods import method_settings
 from histotailor.study.study import Study
 from histotailor.tiles.tiles import Tiles
@@ -21,7 +21,7 @@ PLACE = ["path", "x", "y"]
 
 
 def run(study: Study) -> None:
-    params, about, cohort = study.params, Labelled.load(), read_csv(paths.COHORT)
+    params, about, cohort = study.params, LabelledInfo.load(), read_csv(paths.COHORT)
     pretrained = [name for name, method in params.methods.items() if method.task]
     histories = {name: pd.read_csv(paths.PRETRAIN / name / paths.HISTORY) for name in pretrained}
     folders = [paths.LABELLED / "stains", *(paths.STAINS / name for name in paths.SETS)]
@@ -72,7 +72,7 @@ def _doubts() -> list[str]:
     return [f"{row.path}: {row.doubts}. See contact sheet {row.sheet}." for row in slides.itertuples()]
 
 
-def _scored(about: Labelled, tiles: Tiles) -> page.Scored:
+def _scored(about: LabelledInfo, tiles: Tiles) -> page.Scored:
     scores = read_csv(paths.SCORES)
     split, budget = results.headline_split(scores.split), results.largest_budget(scores)
     wanted = [("split", "==", split), ("budget", "==", budget)]
@@ -104,7 +104,7 @@ def _errors(scored: page.Scored, tiles: Tiles) -> list[Example]:
         sure=probabilities.max(1),
         p_label=probabilities[index.index, index.target],
     )
-    wrong = tiles.with_index(
+    wrong = tiles.with_rows(
         index[index.called != index.target].sort_values("p_label").groupby("patient").head(3)[:ERRORS]
     )
     return [

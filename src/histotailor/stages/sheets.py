@@ -79,12 +79,12 @@ def _measure_slide(
     masks: MaskStore, folder: Path, rows: pd.DataFrame, files: dict[str, Path], threads: int
 ) -> None:
     (row,) = rows.itertuples()
-    with open_slide(files, row) as section:
-        mask = masks.mask(section.he, row.source, row.mask)
+    with open_slide(files, row) as slides:
+        mask = masks.mask(slides.he, row.source, row.mask)
         tissue = mask.tissue
-        tissue_mm2 = tissue.mask.sum() * np.prod(tissue.scale / section.he.square_px(1000))
+        tissue_mm2 = tissue.mask.sum() * np.prod(tissue.scale / slides.he.square_px(1000))
         quality = {"tissue_mm2": tissue_mm2, "ink_mm2": mask.ink_mm2}
-        quality["blurred"] = blurred_share(section.he, tissue)
+        quality["blurred"] = blurred_share(slides.he, tissue)
         quality["doubts"] = mask.warnings if tissue_mm2 >= 0.05 else ["no tissue was found"]
     tissue.thumbnail(np.zeros((0, 2)), 0, sheets.PICTURE_PX).save(folder / PICTURE, quality=88)
     Image.fromarray(tissue.mask).save(folder / MASK)

@@ -48,12 +48,12 @@ def disk_bytes(study: Study, found: Scan, labelled: float) -> float:
     for name, count in _images(study, found).items():
         per_pixel = PNG_BYTES if getattr(params, name).lossless else JPEG_BYTES
         total += count * per_pixel * sum(view.size_px**2 for view in found.needs.sets[name])
-    for name, facts in found.facts.items():
+    for name, profile in found.profiles.items():
         method = method_settings(params, name)
         fits = params.split.folds * len(params.budgets) * method.trains_encoder * bool(labelled)
         vectors = labelled * (method.encoder.variants + 1) * method.has_frozen_protocol
         vectors += _whitening_passes(study, found) * method.encoder.is_whitened
-        total += 4 * (facts.weights * (1 + fits) + facts.features * vectors)
+        total += 4 * (profile.parameter_count * (1 + fits) + profile.feature_count * vectors)
     return total
 
 
@@ -66,15 +66,17 @@ def cpu_seconds(study: Study, found: Scan, labelled: float, stages: Collection[s
     work |= {
         f"tile@{name}": count * image_seconds * len(found.needs.sets[name]) for name, count in images.items()
     }
-    for name, facts in found.facts.items():
+    for name, profile in found.profiles.items():
         method = method_settings(params, name)
         encoder, tuning = method.encoder, method.finetune
         view_px = encoder.view(found.cohort.size_um, params.tile.size_px).size_px
-        pass_seconds = facts.flops * math.ceil(view_px / (encoder.size_px or view_px)) ** 2 / flops
+        pass_seconds = profile.flops * math.ceil(view_px / (encoder.size_px or view_px)) ** 2 / flops
         frozen = pass_seconds / (mixed if encoder.mixed_precision else 1)
         step = TRAINING_PASSES * encoder.variants * pass_seconds / mixed + image_seconds
         samples = (
-            method.pretrain.epochs * (method.pretrain.samples or images[facts.tiles]) if facts.tiles else 0
+            method.pretrain.epochs * (method.pretrain.samples or images[profile.tile_set])
+            if profile.tile_set
+            else 0
         )
         # Most tasks show the network two images, or add a decoder.
         work[f"pretrain@{name}"] = (

@@ -4,12 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from histotailor.inference.predictor import Predictor
+from histotailor.evaluation.budgets import LEARNING
+from histotailor.inference.predictor import TilePredictor
 from histotailor.inference.saliency import explained
 from histotailor.problems import InputError
 from histotailor.report.pictures import Example, Examples
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import SPLITS, LabelledInfo
 from histotailor.study.sources import open_source, source_files
 from histotailor.study.study import Study
 from histotailor.tiles.view import View
@@ -17,14 +19,15 @@ from histotailor.tiles.view import View
 MOST_EXPLAINED = 8
 
 
-def explain_examples(study: Study, predictor: Predictor, about: Labelled) -> Examples:
+def explain_examples(study: Study, predictor: TilePredictor, about: LabelledInfo) -> Examples:
     """A tile of each class, from outside training where there is one."""
     tiles = about.tiles()
     by_view = {
         size: about.tiles(View("he", size)) for size in predictor.model.sizes_px if size != about.size_px
     }
     by_view[about.size_px] = tiles
-    index = tiles.index.assign(seen=tiles.index.role == "train")
+    splits = pd.read_parquet(SPLITS, filters=[("fold", "==", predictor.model.card.fold)])
+    index = tiles.index.assign(seen=tiles.index.patient.isin(splits.patient[splits.split.isin(LEARNING)]))
     chosen = index.sort_values(["seen", "digest"]).drop_duplicates("target").sort_values("target")
     samples = []
     for row in chosen[:MOST_EXPLAINED].itertuples():

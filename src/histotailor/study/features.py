@@ -12,7 +12,7 @@ import pandas as pd
 
 from histotailor.features.embedding import embed
 from histotailor.features.frozen import FrozenEncoder
-from histotailor.features.places import Places, TileReader
+from histotailor.features.places import PlacesToEmbed, TileReader
 from histotailor.features.store import FeatureStore
 from histotailor.features.table import read_features, write_features
 from histotailor.models.card import WEIGHTS, EncoderCard
@@ -53,8 +53,8 @@ class MethodFeatures:
         study_view, places = View("he", self._study.params.tile.size_px), {}
         for file in paths.shards(paths.LABELLED):
             if tiles := Tiles.open([file]):
-                rows = tiles.in_views(study_view).index.join(sources, "source")
-                places[file.name] = self._places(rows, cut=tiles.in_views(self.encoder.view))
+                rows = tiles.only_views(study_view).index.join(sources, "source")
+                places[file.name] = self._places(rows, cut=tiles.only_views(self.encoder.view))
         return self._files_of(places, "labelled tiles")
 
     def of_patches(self) -> dict[str, Path]:
@@ -65,24 +65,24 @@ class MethodFeatures:
             {name: patch_places(tiles) for name, tiles in patches.items() if tiles}, "patches"
         )
 
-    def _files_of(self, places: dict[str, Places], noun: str) -> dict[str, Path]:
+    def _files_of(self, places: dict[str, PlacesToEmbed], noun: str) -> dict[str, Path]:
         passes = [self._store.folder_of(extractor.key).name for extractor in self.encoder.extractors()]
         store = Store(self._study.store_folder("embed"), digest(passes))
         keys = {name: (shard.table, shard.ids.tobytes()) for name, shard in places.items()}
         lacking = [places[name] for name, key in keys.items() if not store.entry(key).exists()]
         self._embed(lacking, noun, total=sum(map(len, places.values())))
 
-        def write(shard: Places, folder: Path) -> None:
+        def write(shard: PlacesToEmbed, folder: Path) -> None:
             write_features(folder / FILE, shard.ids, self.encoder.read(self._store, shard))
 
         return {name: store.resumable(key, partial(write, places[name])) / FILE for name, key in keys.items()}
 
-    def _embed(self, places: Sequence[Places], noun: str, total: int = 0) -> None:
+    def _embed(self, places: Sequence[PlacesToEmbed], noun: str, total: int = 0) -> None:
         title, hardware = f"Embedding with {self._method}", self._study.hardware
         count = embed(self.encoder.extractors(), places, self._store, hardware, title)
         console.print(f"Embedded {count:,} of {total or sum(map(len, places)):,} {noun} with {self._method}.")
 
-    def _places(self, rows: pd.DataFrame, cut: Tiles | None = None) -> Places:
+    def _places(self, rows: pd.DataFrame, cut: Tiles | None = None) -> PlacesToEmbed:
         """Of one slide, or of tile images. `cut` has their pixels, if a shard holds them in this view."""
         first, size_um = next(rows.itertuples()), self._study.params.tile.size_um
         if first.is_slide:
@@ -90,21 +90,21 @@ class MethodFeatures:
             is_ihc = self.encoder.view.stain == "ihc"
             source = digest(first.source, first.ihc_source, first.ihc_mpp) if is_ihc else first.source
             reader = partial(_slide_reader, self._files, first, corners, size_um)
-            places = Places.on_slide(source, first.mpp, size_um, corners, reader)
+            places = PlacesToEmbed.on_slide(source, first.mpp, size_um, corners, reader)
         else:
             sources = rows.source.tolist()
-            places = Places.by_content(
+            places = PlacesToEmbed.by_content(
                 sources, lambda row, view: open_image(self._files(), sources[row]).read(view.size_px)
             )
-        return replace(places, open_reader=Places.in_shards(cut).open_reader) if cut else places
+        return replace(places, open_reader=PlacesToEmbed.in_shards(cut).open_reader) if cut else places
 
 
 @contextmanager
 def _slide_reader(
     files: Callable[[], dict[str, Path]], row: Any, corners: np.ndarray, size_um: float
 ) -> Iterator[TileReader]:
-    with open_slide(files(), row) as section:
-        yield lambda number, view: section.read(corners[number, 0], corners[number, 1], size_um, view)
+    with open_slide(files(), row) as slides:
+        yield lambda number, view: slides.read(corners[number, 0], corners[number, 1], size_um, view)
 
 
 def concatenated(files: Sequence[Path]) -> np.ndarray:

@@ -13,26 +13,26 @@ from histotailor.protocols.registry import PROTOCOLS
 from histotailor.store import link
 from histotailor.study import paths
 from histotailor.study.features import MethodFeatures, concatenated
-from histotailor.study.labelled import Labelled
+from histotailor.study.labelled import LabelledInfo
 from histotailor.study.methods import method_settings
 from histotailor.study.study import Study
 
 
 class Fitter:
-    def __init__(self, study: Study, name: str, about: Labelled, empty_class: str | None) -> None:
+    def __init__(self, study: Study, name: str, about: LabelledInfo, empty_class: str | None) -> None:
         self.study, self.name, self.method = study, name, method_settings(study.params, name)
         self.store = study.store("finetune")
-        self.folder = (
+        self.encoder_folder = (
             self.store.resumable(COLOUR, self._save_colour) if name == COLOUR else paths.PRETRAIN / name
         )
-        self.encoder = EncoderCard.load(self.folder).encoder
+        self.encoder = EncoderCard.load(self.encoder_folder).encoder
         self.view = self.encoder.view(about.size_um, about.size_px)
         self.tiles = about.tiles(self.view if self.method.trains_encoder else None)
         inputs = MethodInputs(
-            encoder_folder=self.folder,
+            encoder_folder=self.encoder_folder,
             view=self.view,
             tiles=self.tiles,
-            classes=len(about.classes),
+            class_count=len(about.classes),
             features=self._features("labelled"),
             unlabelled_features=self._features("patches"),
             finetune=self.method.finetune,
@@ -50,7 +50,11 @@ class Fitter:
     def fit(self, protocol: str, learning: pd.DataFrame, seed: int, title: str) -> Path:
         """The fit's folder. `learning` has the rows whose `split` is train or validation."""
         labels = Labels(learning[learning.split == "train"], learning[learning.split == "validation"], seed)
-        key = (protocol, self.protocols[protocol].inputs.classes, self.protocols[protocol].cache_key(labels))
+        key = (
+            protocol,
+            self.protocols[protocol].inputs.class_count,
+            self.protocols[protocol].cache_key(labels),
+        )
 
         def log(metrics: dict[str, float]) -> None:
             self.study.tracker.log({f"{title}/{name}": value for name, value in metrics.items()})
@@ -71,14 +75,14 @@ class Fitter:
             protocol=protocol,
         )
         weights, head = member.files(out)
-        link((fitted if PROTOCOLS[protocol].trains_encoder else self.folder) / WEIGHTS, weights)
+        link((fitted if PROTOCOLS[protocol].trains_encoder else self.encoder_folder) / WEIGHTS, weights)
         link(fitted / HEAD, head)
         (out / paths.MEMBER).write_text(member.model_dump_json(), encoding="utf-8")
 
     def _features(self, kind: str) -> Callable[[], np.ndarray]:
-        if self.name == COLOUR:  # the baseline is too quick to have stages of its own for this
+        if (self.name, kind) == (COLOUR, "labelled"):  # too quick to need a stage of its own
             return lambda: concatenated(
-                [*MethodFeatures(self.study, COLOUR, self.folder, None).of_labelled().values()]
+                [*MethodFeatures(self.study, COLOUR, self.encoder_folder, None).of_labelled().values()]
             )
         return lambda: concatenated(sorted((paths.FEATURES / self.name / kind).glob("*.arrow")))
 

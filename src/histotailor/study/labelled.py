@@ -16,7 +16,7 @@ STAINS = paths.LABELLED / "stains"  # only if a method fine-tunes
 SPLITS = paths.LABELLED / "splits.parquet"
 
 
-class Labelled(BaseModel):
+class LabelledInfo(BaseModel):
     classes: list[str] = []  # empty until there are labels
     size_um: float | None = None
     size_px: int
@@ -30,10 +30,10 @@ class Labelled(BaseModel):
     def tiles(self, view: View | None = None) -> Tiles:
         """With each tile's `patient`, `site`, `role` and `target`, the number of its class."""
         tiles = Tiles.open(paths.shards(paths.LABELLED), STAINS if STAINS.exists() else None)
-        index = tiles.in_views(view or View("he", self.size_px)).index.merge(
+        index = tiles.only_views(view or View("he", self.size_px)).index.merge(
             pd.read_parquet(SOURCES), on="source"
         )
-        return tiles.with_index(index.assign(target=pd.Index(self.classes).get_indexer(index.label)))
+        return tiles.with_rows(index.assign(target=pd.Index(self.classes).get_indexer(index.label)))
 
     def save(self) -> None:
         ABOUT.parent.mkdir(parents=True, exist_ok=True)

@@ -11,17 +11,17 @@ from histotailor.cohort.cohort import IHC, Cohort
 from histotailor.cohort.labelling import require_fit
 from histotailor.models.settings import LARGEST_VIEW_PX
 from histotailor.problems import Problems
-from histotailor.slides import section
+from histotailor.slides.pair import FEWEST_ALIGNED, LARGEST_SHIFT_UM, open_pair
 from histotailor.slides.slide import ENLARGEMENT, Slide
 from histotailor.study import paths
-from histotailor.study.method_facts import MethodFacts
+from histotailor.study.method_profiles import MethodProfile
 from histotailor.study.methods import method_settings
 from histotailor.study.sources import cohort_locations, mask_store
 from histotailor.study.study import Study
 from histotailor.tiles.view import View
 
 
-class Needs(NamedTuple):
+class CuttingPlan(NamedTuple):
     """The views to cut of each set of unlabelled tiles, and of the labelled ones."""
 
     sets: dict[str, set[View]]
@@ -30,12 +30,14 @@ class Needs(NamedTuple):
     takes_ihc: bool  # whether a method reads the labelled places on the IHC slides
 
 
-def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems: Problems) -> Needs:
-    params, tasks = study.params, {name: fact for name, fact in facts.items() if fact.tiles}
+def gather(
+    study: Study, cohort: Cohort, profiles: dict[str, MethodProfile], problems: Problems
+) -> CuttingPlan:
+    params, tasks = study.params, {name: profile for name, profile in profiles.items() if profile.tile_set}
     he, ihc = (View(stain, params.tile.size_px) for stain in ("he", "ihc"))
     trains = any(method_settings(params, name).trains_encoder for name in params.methods)
     takes_ihc = any(params.encoder_of(name).stain == "ihc" for name in params.methods)
-    needs, views = Needs({name: set() for name in paths.SETS}, {he}, trains, takes_ihc), {he}
+    needs, views = CuttingPlan({name: set() for name in paths.SETS}, {he}, trains, takes_ihc), {he}
     for name in params.methods:
         method, where = method_settings(params, name), f"methods.{name}"
         view = method.encoder.view(cohort.size_um, params.tile.size_px)
@@ -55,7 +57,7 @@ def gather(study: Study, cohort: Cohort, facts: dict[str, MethodFacts], problems
                 cause = f"takes IHC, and {next(iter(without), 'the cohort')} has none"
                 problems.block(where, cause, "Add an ihc column to the slide table, or remove the method.")
         if name in tasks:
-            kind, needs_ihc = tasks[name].tiles, tasks[name].needs_ihc
+            kind, needs_ihc = tasks[name].tile_set, tasks[name].needs_ihc
             needs.sets[kind] |= {he, ihc} if needs_ihc else {he}
             if needs_ihc and (cohort.pretraining_files().ihc == "").all():
                 cause = "learns from IHC, and no slide outside the test set has any"
@@ -134,13 +136,13 @@ def _require_registered(study: Study, pairs: pd.DataFrame, problems: Problems) -
             continue  # not mounted, so it cannot be cut either
         key = (pair.source, pair.mpp, pair.mask, pair.ihc_source, pair.ihc_mpp)
         entry = store.resumable(key, partial(_measure_alignment, study, pair, he, ihc))
-        if (share := float((entry / "share").read_text())) < section.FEWEST_ALIGNED:
+        if (share := float((entry / "share").read_text())) < FEWEST_ALIGNED:
             cause = f"is not registered to {pair.path}: {share:.0%} of the places tried lie within"
             fix = "Register it to the H&E slide, or empty its cell in the ihc column."
-            problems.block(pair.ihc, f"{cause} {section.LARGEST_SHIFT_UM} µm", fix)
+            problems.block(pair.ihc, f"{cause} {LARGEST_SHIFT_UM} µm", fix)
 
 
 def _measure_alignment(study: Study, pair: Any, he: Path, ihc: Path, folder: Path) -> None:
-    with section.open_section(he, pair.mpp, ihc, pair.ihc_mpp) as slides:
+    with open_pair(he, pair.mpp, ihc, pair.ihc_mpp) as slides:
         tissue = mask_store(study).mask(slides.he, pair.source, pair.mask).tissue
         (folder / "share").write_text(str(slides.aligned_share(tissue)))

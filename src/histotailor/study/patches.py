@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from histotailor.features.places import Places
+from histotailor.features.places import PlacesToEmbed
 from histotailor.study import paths
 from histotailor.study.pool import in_pool, pool_patients, with_patients
 from histotailor.tiles import shard
@@ -28,11 +28,11 @@ def pool_patches(view: View, most: int | None = None, files: Sequence[Path] | No
     return with_patients(Tiles.open(files, select=select), patients)
 
 
-def patch_places(patches: Tiles) -> Places:
+def patch_places(patches: Tiles) -> PlacesToEmbed:
     """A lossless patch of a tile image is that image, so it shares the features of the labelled tile."""
     is_image = [patches.files[number].name.startswith("images-") for number in patches.index.shard]
     is_whole = all(is_image) and len(patches) > 0 and patches.is_lossless(0)
-    return Places.in_shards(patches, patches.index.source if is_whole else None)
+    return PlacesToEmbed.in_shards(patches, patches.index.source if is_whole else None)
 
 
 def _digests(table: pa.Table) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""The pool: the unlabelled tiles that may be learnt from, which are those of no test or external patient."""
+"""The pool: the unlabelled tiles that may be learnt from. None is of a fixed test or external patient.
+
+Where the test patients rotate, every patient is in it.
+"""
 
 from collections.abc import Sequence
 
@@ -46,4 +49,4 @@ def with_patients(tiles: Tiles, patients: pd.Series) -> Tiles:
     # There may be a million, so the text that they share is kept once.
     index = tiles.index.astype({"source": "category", "view": "category"})
     index["patient"] = patients.reindex(index.source.cat.categories).array[index.source.cat.codes]
-    return tiles.with_index(index)
+    return tiles.with_rows(index)

@@ -11,7 +11,7 @@ from histotailor.models.encoder import Encoder
 from histotailor.pretext.base import Pretext
 from histotailor.problems import refusal
 from histotailor.report.pictures import Example, Examples
-from histotailor.store import seeded_rng, stable_random
+from histotailor.store import seeded_rng, stable_fraction
 from histotailor.study import paths, tasks
 from histotailor.study.pool import pool_tiles
 from histotailor.study.starting_weights import checkpoint_contents
@@ -67,8 +67,8 @@ def pretrained_network(study: Study, method: str) -> Path | None:
             raise refusal(f"methods.{method}", cause, f"See {paths.TILES / kind.tiles}/thumbnails.")
         validates = tiles.index.patient.isin(validation_patients(usable, seed))
         train, validation = (
-            tiles.with_index(tiles.index[~validates]),
-            tiles.with_index(tiles.index[validates]),
+            tiles.with_rows(tiles.index[~validates]),
+            tiles.with_rows(tiles.index[validates]),
         )
         history = fit(task, train, validation or None, recipe, seed, device, store.checkpoint(key), log)
         if not folder:
@@ -88,7 +88,7 @@ def pretrained_network(study: Study, method: str) -> Path | None:
 
 def validation_patients(patients: Iterable[str], seed: int) -> set[str]:
     """A fifth of them. A lone patient is kept for training."""
-    order = sorted(set(patients), key=lambda patient: stable_random("pretraining", seed, caseless(patient)))
+    order = sorted(set(patients), key=lambda patient: stable_fraction("pretraining", seed, caseless(patient)))
     return set(order[: max(1, round(len(order) / 5))]) if len(order) > 1 else set()
 
 

@@ -13,7 +13,7 @@ from histotailor.models.card import Member, ModelCard, TrainingFiles
 from histotailor.models.settings import COLOUR
 from histotailor.store import link
 from histotailor.study import paths
-from histotailor.study.labelled import SOURCES, SPLITS, Labelled
+from histotailor.study.labelled import SOURCES, SPLITS, LabelledInfo
 from histotailor.study.methods import method_settings, methods_on_he
 from histotailor.study.study import Study
 
@@ -26,7 +26,7 @@ def save_models(
     tumour_classes: list[str] | None,
 ) -> None:
     """At the largest budget. The two mappings go by method, protocol, budget and fold."""
-    params, about = study.params, Labelled.load()
+    params, about = study.params, LabelledInfo.load()
     deployable = [*methods_on_he(params), COLOUR, ENSEMBLE]
     if params.ensemble.weights == "equal" and ensembles:  # a few validation labels would choose badly
         deployable = [ENSEMBLE]

@@ -19,7 +19,7 @@ from histotailor.store import digest
 from histotailor.study import needs, ownership, paths, phantom, stage_fingerprints
 from histotailor.study.class_names import resolve_class_names
 from histotailor.study.config import PHANTOM
-from histotailor.study.method_facts import MethodFacts, stored_facts
+from histotailor.study.method_profiles import MethodProfile, stored_profiles
 from histotailor.study.methods import note_unlike_controls
 from histotailor.study.sources import cohort_locations
 from histotailor.study.starting_weights import checkpoint_contents
@@ -31,18 +31,18 @@ LISTED = "listed.json"
 @dataclass(frozen=True)
 class Scan:
     code: dict[str, str]
-    facts: dict[str, MethodFacts]
+    profiles: dict[str, MethodProfile]
     survey: Survey
     scans: pd.DataFrame  # the marks that each scan of a slide has had
     cohort: Cohort
-    needs: needs.Needs
+    needs: needs.CuttingPlan
     to_map: pd.DataFrame
     notes: list[Problem]  # those that are the same on every machine, for the report
 
 
 def examine(study: Study, problems: Problems) -> Scan:
     """Reads the whole study, going on past each problem. Only a cohort that cannot be listed stops it."""
-    params, facts, of_cohort = study.params, {}, Problems()
+    params, profiles, of_cohort = study.params, {}, Problems()
     code: dict[str, str] = {}
     with problems.gathering():
         stage_fingerprints.require_accepted(study)
@@ -51,7 +51,7 @@ def examine(study: Study, problems: Problems) -> Scan:
         for method in params.methods:
             weights = checkpoint_contents(study, params.encoder_of(method))
             code[f"pretrain-{method}"] = digest(code.pop(f"pretrain@{method}"), weights)
-        facts = stored_facts(study, code)
+        profiles = stored_profiles(study, code)
     problems.extend(ownership.endangered(params, study.local, Path(), study.root))
     outputs = ownership.outputs(params, Path())
     inventory = Inventory(skipped=[*outputs, study.root / "wandb"])
@@ -71,7 +71,7 @@ def examine(study: Study, problems: Problems) -> Scan:
         assemble(found, params.cohort, params.split, params.seed, params.tile.size_um, of_cohort),
         of_cohort,
     )
-    wanted = needs.gather(study, cohort, facts, of_cohort)
+    wanted = needs.gather(study, cohort, profiles, of_cohort)
     if len(cohort.labels):
         resolve_class_names(params, params.cohort.classes or sorted(set(cohort.labels.label)), of_cohort)
     for method in params.methods:
@@ -81,7 +81,7 @@ def examine(study: Study, problems: Problems) -> Scan:
     to_map = slides_to_map(cohort, of_cohort)
     problems[:] = dict.fromkeys([*problems, *of_cohort])
     notes = [note for note in dict.fromkeys(of_cohort) if not note.blocks]
-    return Scan(code, facts, found, rescans.merge_history(earlier, scans), cohort, wanted, to_map, notes)
+    return Scan(code, profiles, found, rescans.merge_history(earlier, scans), cohort, wanted, to_map, notes)
 
 
 def write(study: Study, found: Scan, folder: Path) -> None:

@@ -18,6 +18,12 @@ SHARD = "shard.arrow"
 ShardBuilder = Callable[[Path, pd.DataFrame, dict[str, Path], int], None]
 
 
+def shard_names(rows: pd.DataFrame) -> pd.Series:
+    """A slide has a shard of its own, and tile images are put in buckets by their hashes."""
+    digits = max(1, math.ceil(math.log(max(1, (~rows.is_slide).sum() / IMAGES_PER_SHARD), 16)))
+    return rows.source.where(rows.is_slide, "images-" + rows.source.str[:digits])
+
+
 def build_shards(
     study: Study,
     store: Store,
@@ -28,10 +34,8 @@ def build_shards(
     noun: str = "shards",
 ) -> dict[str, Path]:
     """A store entry for each slide, and for each bucket of tile images, by its shard's name."""
-    digits = max(1, math.ceil(math.log(max(1, (~rows.is_slide).sum() / IMAGES_PER_SHARD), 16)))
-    names = rows.source.where(rows.is_slide, "images-" + rows.source.str[:digits])
     # Only positions are kept, since a table for each of many slides would fill the memory.
-    positions = dict(sorted(rows.groupby(names).indices.items())[study.part or slice(None)])
+    positions = dict(sorted(rows.groupby(shard_names(rows)).indices.items())[study.part or slice(None)])
     columns = {column: rows[column].tolist() for column in rows}
 
     def key(name: str) -> object:

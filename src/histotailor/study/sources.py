@@ -11,7 +11,7 @@ from histotailor.cohort.files import verified
 from histotailor.cohort.locations import CohortLocations
 from histotailor.slides.image import TileImage
 from histotailor.slides.masks import MaskStore
-from histotailor.slides.section import Section, open_section
+from histotailor.slides.pair import SlidePair, open_pair
 from histotailor.study import paths
 from histotailor.study.study import Study
 from histotailor.tiles.view import View
@@ -43,12 +43,12 @@ def mask_store(study: Study) -> MaskStore:
     return MaskStore(study.store_folder("masks"), study.params.tile.size_um, scratch, paths.MASKS)
 
 
-def open_slide(files: dict[str, Path], row: Any) -> AbstractContextManager[Section]:
+def open_slide(files: dict[str, Path], row: Any) -> AbstractContextManager[SlidePair]:
     """The slide of a row of one of `scan`'s tables, with its IHC slide if the row has one."""
     ihc_source = getattr(row, "ihc_source", "")
     ihc = verified(files[ihc_source], True, ihc_source) if ihc_source else None
     he = verified(files[row.source], True, row.source)
-    return open_section(he, row.mpp, ihc, row.ihc_mpp if ihc else 0)
+    return open_pair(he, row.mpp, ihc, row.ihc_mpp if ihc else 0)
 
 
 def open_image(files: dict[str, Path], source: str) -> TileImage:

@@ -42,8 +42,8 @@ def separate_shards(study: Study, files: Sequence[Path], out: Path) -> int:
         link(entry / STAINS, out / file.name)
         total += size
     if total:
-        tiles = Tiles.open(files[:MOST_SEARCHED], out).in_views(View("he", study.params.tile.size_px))
-        tiles = tiles.with_index(tiles.index.sort_values("digest")[: 8 * EXAMPLES])
+        tiles = Tiles.open(files[:MOST_SEARCHED], out).only_views(View("he", study.params.tile.size_px))
+        tiles = tiles.with_rows(tiles.index.sort_values("digest")[: 8 * EXAMPLES])
         entry = store.resumable((tiles.contents(), study.params.stain), partial(_examples, study, tiles))
         link(entry, out)
     return total
@@ -73,6 +73,9 @@ def _separate(study: Study, tiles: Tiles, folder: Path) -> None:
         from histotailor.training.batches import map_tiles
 
         stains[rows] = map_tiles(
-            partial(estimate, settings=study.params.stain), tiles.in_views(view), study.hardware.device, BATCH
+            partial(estimate, settings=study.params.stain),
+            tiles.only_views(view),
+            study.hardware.device,
+            BATCH,
         )
     shard.write_stains(folder / STAINS, stains)

@@ -12,7 +12,7 @@ from histotailor.slides import patches, regions, zooms
 from histotailor.slides.glass import glass_colour
 from histotailor.slides.image import TileImage
 from histotailor.slides.masks import MaskStore
-from histotailor.slides.section import Section
+from histotailor.slides.pair import SlidePair
 from histotailor.slides.settings import PatchSettings, RegionSettings, TileSettings, ZoomSettings
 from histotailor.slides.tissue import Tissue
 from histotailor.store import seeded_rng
@@ -43,12 +43,12 @@ def cut_unlabelled(
         if not source.is_slide:
             yield from _of_image(open_image(files, source.source), views_of(source), tile, settings)
             return
-        with open_slide(files, source) as section:
+        with open_slide(files, source) as slides:
             tissue, rng = (
-                masks.mask(section.he, source.source, source.mask).tissue,
+                masks.mask(slides.he, source.source, source.mask).tissue,
                 seeded_rng(seed, source.source),
             )
-            corners, side, cut_one = _plan(section, tissue, tile, settings, views_of(source), rng)
+            corners, side, cut_one = _plan(slides, tissue, tile, settings, views_of(source), rng)
             tissue.thumbnail(corners, side).save(folder / THUMBNAIL, quality=85)
             with closing(prefetched(cut_one, corners, threads if threads > 1 else 0)) as places:
                 for place in places:
@@ -59,7 +59,7 @@ def cut_unlabelled(
 
 
 def _plan(
-    section: Section,
+    slides: SlidePair,
     tissue: Tissue,
     tile: TileSettings,
     settings: SetSettings,
@@ -67,7 +67,7 @@ def _plan(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], list[Row]]]:
     """The corners [N, 2] and the side of the squares to cut, and what cuts one."""
-    slide, glass = section.he, tissue.glass
+    slide, glass = slides.he, tissue.glass
     match settings:
         case RegionSettings():
             side = slide.square_px(tile.size_um * settings.cells)
@@ -85,7 +85,7 @@ def _plan(
             side = slide.square_px(tile.size_um)
 
             def cut_one(at: np.ndarray) -> list[Row]:
-                images = {view: section.read(at[0], at[1], tile.size_um, view) for view in views}
+                images = {view: slides.read(at[0], at[1], tile.size_um, view) for view in views}
                 return patches.rows(images, at[0], at[1], glass, settings)
 
             return patches.choose(slide, tissue, tile.size_um, settings.per_slide, rng), side, cut_one

@@ -28,7 +28,7 @@ def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: floa
     if not (patches := pool_patches(view, MOST_PATCHES)):
         cause = "no patient outside the test set has patches to learn its whitening from"
         raise refusal(f"methods.{method}", cause, f"See {paths.TILES}/patches/thumbnails.")
-    patches = patches.with_index(patches.index.sort_values("digest"))
+    patches = patches.with_rows(patches.index.sort_values("digest"))
     encoder = FrozenEncoder(settings, encoder_folder / WEIGHTS, view, study.hardware)
     passes = encoder.extractors()
     if len(passes) == 1:  # or else its own variants serve

@@ -54,12 +54,12 @@ class Tiles:
     def __len__(self) -> int:
         return len(self.index)
 
-    def with_index(self, index: pd.DataFrame) -> "Tiles":
+    def with_rows(self, index: pd.DataFrame) -> "Tiles":
         """The same shards under another index: a selection of this one's rows, perhaps with more columns."""
         return Tiles(self.files, index)
 
-    def in_views(self, *views: View | str) -> "Tiles":
-        return self.with_index(self.index[self.index.view.isin(map(str, views))])
+    def only_views(self, *views: View | str) -> "Tiles":
+        return self.with_rows(self.index[self.index.view.isin(map(str, views))])
 
     def load(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """uint8 [N, 3, H, W], with channels last in memory."""

@@ -59,7 +59,11 @@ def run(
                 problems.extend(error.problems)
                 records.update_one(name, error=error.problems[0].cause)
         for doubt in records[name].doubts if records[name].made else ():
-            problems.note(slide.path, doubt, "Look at its overlay, or give its mask in a slide table.")
+            problems.note(
+                slide.path,
+                doubt,
+                "Look at the overlay that `predict` draws, or give its mask in a slide table.",
+            )
 
     _forget_replaced(records, given := set(names))
     return {name: record for name, record in sorted(records.items()) if record.counts or name in given}

@@ -19,7 +19,7 @@ LARGEST_SHIFT_UM = 16
 FEWEST_ALIGNED = 0.75
 
 
-class Section(NamedTuple):
+class SlidePair(NamedTuple):
     he: Slide
     ihc: Slide | None = None
 
@@ -46,6 +46,6 @@ class Section(NamedTuple):
 
 
 @contextmanager
-def open_section(he: Path, mpp: float, ihc: Path | None, ihc_mpp: float) -> Iterator[Section]:
+def open_pair(he: Path, mpp: float, ihc: Path | None, ihc_mpp: float) -> Iterator[SlidePair]:
     with Slide(he, mpp) as first, Slide(ihc, ihc_mpp) if ihc else nullcontext() as second:
-        yield Section(first, second)
+        yield SlidePair(first, second)

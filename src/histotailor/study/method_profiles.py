@@ -8,32 +8,34 @@ from typing import NamedTuple
 from histotailor.problems import Problems
 from histotailor.study.study import Study
 
-FACTS = "facts.json"
+PROFILES = "profiles.json"
 
 
-class MethodFacts(NamedTuple):
-    tiles: str  # the set that its task learns from; empty with no task
+class MethodProfile(NamedTuple):
+    tile_set: str  # the set that its task learns from; empty with no task
     needs_ihc: bool
-    weights: int
-    features: int
+    parameter_count: int
+    feature_count: int
     flops: int  # of one pass of one input: see `EncoderSettings.size_px`
 
 
-def stored_facts(study: Study, code: dict[str, str]) -> dict[str, MethodFacts]:
+def stored_profiles(study: Study, code: dict[str, str]) -> dict[str, MethodProfile]:
     params = study.params
-    entry = study.store("method_facts").resumable(
+    entry = study.store("method_profiles").resumable(
         (
             params.methods,
             params.encoder,
             params.tile.size_px,
             {n: code[f"pretrain-{n}"] for n in params.methods},
         ),
-        lambda folder: Path(folder, FACTS).write_text(json.dumps(build_methods(study))),
+        lambda folder: Path(folder, PROFILES).write_text(json.dumps(build_methods(study))),
     )
-    return {name: MethodFacts(*values) for name, values in json.loads((entry / FACTS).read_text()).items()}
+    return {
+        name: MethodProfile(*values) for name, values in json.loads((entry / PROFILES).read_text()).items()
+    }
 
 
-def build_methods(study: Study) -> dict[str, MethodFacts]:
+def build_methods(study: Study) -> dict[str, MethodProfile]:
     """Refuses a method that cannot be built."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode
@@ -41,7 +43,7 @@ def build_methods(study: Study) -> dict[str, MethodFacts]:
     from histotailor.models.encoder import Encoder
     from histotailor.study import tasks
 
-    problems, facts = Problems(), {}
+    problems, profiles = Problems(), {}
     for name, method in study.params.methods.items():
         with problems.gathering():
             kind = tasks.task_of(study.params, name)[0] if method.task else None
@@ -57,6 +59,8 @@ def build_methods(study: Study) -> dict[str, MethodFacts]:
                 encoder.to("meta").eval().of_variant(torch.zeros(1, 3, size_px, size_px, device="meta"), 0)
             weights = sum(map(torch.numel, encoder.parameters()))
             tiles, needs_ihc = (kind.tiles, kind.needs_ihc) if kind else ("", False)
-            facts[name] = MethodFacts(tiles, needs_ihc, weights, encoder.features, counter.get_total_flops())
+            profiles[name] = MethodProfile(
+                tiles, needs_ihc, weights, encoder.features, counter.get_total_flops()
+            )
     problems.stop_if_blocked()
-    return facts
+    return profiles
