@@ -16,6 +16,8 @@ from histotailor.problems import InputError
 from histotailor.study.config import ClusterSettings
 
 STAGES = [
+    "masks",
+    "embed@grid",
     "predict",
     "label",
     "colour",

@@ -98,12 +98,12 @@ def test_the_planted_name_is_in_no_git_object_and_no_wandb_file(finished):
         assert not re.search("image-file|base64|JFIF|PNG", logged)
 
 
-def test_wandb_has_a_run_for_each_stage_with_metrics_and_artifacts(finished):
+def test_wandb_has_a_run_for_each_training_and_for_the_report_with_metrics_and_artifacts(finished):
     runs = {}
     for file in finished.glob("wandb/*/*.wandb"):
         logged = list(records(file))
         runs[next(record.run for record in logged if record.HasField("run")).display_name] = logged
-    assert {"label", "tile@regions", "pretrain@turns", "finetune@turns", "evaluate", "report"} <= set(runs)
+    assert set(runs) == {"pretrain@turns", "report"}  # its protocol is linear, so fitting trains no network
     assert (
         len({record.run.run_group for logged in runs.values() for record in logged if record.HasField("run")})
         == 1

@@ -98,7 +98,7 @@ def test_a_changed_label_gives_new_maps_without_a_pass_or_a_mask(work):
 
 def test_a_changed_label_reads_no_old_tile_and_gives_the_shard_that_a_new_study_would(work, monkeypatch):
     file = Path("lab/annotations/synthetic-000.geojson")
-    file.write_text(file.read_text().replace('"solid"', '"acinar"'))
+    file.write_text(file.read_text().replace('"name": "', '"name": "early '))
     old = contents(paths.LABELLED / "shards")
     with monkeypatch.context() as patch:
         patch.setattr(SlidePair, "read", None)

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from helpers import CONTEXT, TINY, error, region_tiles
@@ -153,13 +154,36 @@ def test_zooms_are_concentric_and_lie_on_the_slide(zoomed):
 @pytest.mark.parametrize(("kind", "answers"), [(Magnification, 4), (JigMag, 24)])
 def test_zoom_targets_say_what_the_fields_do_and_no_view_is_blank(zoomed, kind, answers):
     task = kind(CONTEXT)
-    rows, targets = task.plan(zoomed, np.random.default_rng(0))
+    rows, targets = task.plan(zoomed.assign(place=zoomed.index // 4), np.random.default_rng(0))
     assert len(set(targets)) == len(task.answers) == answers
     assert zoomed.stained.to_numpy()[rows].min() >= 0.1 > zoomed.stained.min()
     for sample, target in zip(rows, targets, strict=True):
         fields = [CONTEXT.fields_um[cell] for cell in zoomed.cell[sample]]
         assert task.answers[target] == ", ".join(map(str, fields)) + " µm"
         assert len(set(sample // 4)) == 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "views"),
+    [
+        ([-1, 0, 1, 2, 3], ["he-32"] * 5),
+        ([0, 1, 2], ["he-32"] * 3),
+        ([0, 0, 0], ["he-32", "ihc-32", "he-64"]),
+    ],
+)
+def test_the_images_of_one_region_zoom_or_patch_share_a_place(cells, views):
+    table = pa.table({"cell": cells * 3, "view": views * 3})
+    assert shard.place_numbers(table).tolist() == np.arange(3).repeat(len(cells)).tolist()
+
+
+def test_a_tile_finds_its_region_wherever_its_row_is(phantom, tmp_path):
+    tiles = region_tiles(sorted(phantom.glob("slides/*"))[:2], tmp_path)
+    index = tiles.index.sample(frac=1, random_state=0, ignore_index=True)
+    rows, _ = Grid(CONTEXT).plan(index, np.random.default_rng(0))
+    cells, regions = (index.iloc[side].reset_index() for side in rows.T)
+    assert (regions.cell == -1).all() and (regions.source == cells.source).all()
+    offsets = (cells[["x", "y"]] - regions[["x", "y"]]).to_numpy()
+    assert len(offsets) and ((offsets > 0) == np.c_[cells.cell % 2, cells.cell // 2]).all()
 
 
 def test_a_third_of_a_turn_of_hue_cycles_the_channels():

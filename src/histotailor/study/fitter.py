@@ -8,6 +8,7 @@ import pandas as pd
 
 from histotailor.models.card import WEIGHTS, EncoderCard, Member
 from histotailor.models.settings import COLOUR
+from histotailor.problems import refusal
 from histotailor.protocols.base import HEAD, EvaluationProtocol, Labels, MethodInputs
 from histotailor.protocols.registry import PROTOCOLS
 from histotailor.store import link
@@ -84,7 +85,11 @@ class Fitter:
             return lambda: concatenated(
                 [*MethodFeatures(self.study, COLOUR, self.encoder_folder, None).of_labelled().values()]
             )
-        return lambda: concatenated(sorted((paths.FEATURES / self.name / kind).glob("*.arrow")))
+        folder = paths.FEATURES / self.name
+        if self.method.has_frozen_protocol and self.name != COLOUR and not folder.exists():
+            fix = "Run `dvc repro`. If you have edited dvc.yaml, add its template's masks and embed."
+            raise refusal(folder, "is missing", fix)
+        return lambda: concatenated(sorted((folder / kind).glob("*.arrow")))
 
     def _save_colour(self, folder: Path) -> None:
         from histotailor.models.encoder import Encoder  # imports torch
