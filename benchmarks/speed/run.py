@@ -266,12 +266,14 @@ class Bench:
     def stored(self) -> None:
         models = self._labelled_study[0] / "data/models"
         (slide,) = inputs.slides(self.folder / "slides", self.data, 0.5, 1, 32, varied=True)
-        for title, checked in (
-            ("Reading and feeding", False),
-            ("That with the check for unfamiliar tiles", True),
+        real = self.data / "slides/lung-4-20x.tif"
+        for title, path, checked in (
+            ("a real biopsy", real, False),
+            ("a large slide", slide, False),
+            ("a large slide, with the check for unfamiliar tiles", slide, True),
         ):
-            feed = partial(call, "ours.feed", models / "best", slide, self.folder / "store", checked)
-            race(f"{title}, at 20x with no network, by CPU time", {"histotailor": feed}, self.repeats)
+            feed = partial(call, "ours.feed", models / "best", path, self.folder / "store", checked)
+            race(f"Reading and feeding {title}, at 20x, by CPU time", {"histotailor": feed}, self.repeats)
         remap = partial(
             call, "ours.remap", models / "dinov2-plain-linear-fold1", slide, self.folder / "store"
         )
