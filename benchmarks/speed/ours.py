@@ -149,7 +149,13 @@ def model(folder: str, study: str) -> tuple:
     head = head._replace(weight=scaling.folded(head.weight))
     member = Member(method="one", weight=1, encoder=encoder.settings, size_px=224, test_views=1)
     facts = {"classes": ["a", "b"], "size_um": 512, "size_px": 224, "synthetic": False, "temperature": 1}
-    facts |= {"protocol": "finetune", "budget": "32", "fold": 0, "validation": {}, "provenance": {}}
+    facts |= {
+        "protocol": "finetune",
+        "budget": "32",
+        "fold": 0,
+        "validation": {},
+        "provenance": {"method": "one"},
+    }
     ModelCard(**facts, members=[member], familiar=dict.fromkeys(APPEARANCE, (0, 9))).save(Path(folder))
     weights_file, head_file = member.files(Path(folder))
     save_weights(encoder.network.state_dict(), weights_file)

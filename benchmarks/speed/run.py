@@ -195,7 +195,7 @@ class Bench:
         race("Pairs for training, one core", contestants, self.repeats)
 
     def predict(self) -> None:
-        model = self.folder / "model"
+        model = self._fresh("model")
         call("ours.model", model, self._corpus[0])
         slides = inputs.slides(self.folder / "slides", self.data, 0.25, 2, 24, varied=True)[0].parent
 
