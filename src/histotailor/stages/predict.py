@@ -108,9 +108,8 @@ def _map(
     folder: Path,
 ) -> None:
     with Slide(verified(file, True, row.source), row.mpp) as slide:
-        found = mapper.map(
-            slide, 1, enlarge=True, given_mask=row.mask, masks=masks
-        )  # scan has judged its scale
+        # `scan` has judged its scale already.
+        found = mapper.map(slide, 1, enlarge=True, given_mask=row.mask, masks=masks)
         write_map(
             found,
             slide,

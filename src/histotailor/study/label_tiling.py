@@ -20,8 +20,6 @@ from histotailor.tiles import shard
 from histotailor.tiles.view import View
 
 TALLY = "tally.json"  # the labels of tiles that have several, and the counts of areas that gave none
-
-
 VOTE = [*agreement.TILE, "label", "reader"]
 
 

@@ -16,14 +16,8 @@ from histotailor.tiles.tiles import Tiles
 from histotailor.tiles.view import View
 
 STAINS = "stains.arrow"
-
-
 BATCH = 512
-
-
 EXAMPLES = 4
-
-
 MOST_SEARCHED = 20  # shards, for the examples
 
 

@@ -24,8 +24,6 @@ from histotailor.tiles.view import View
 from histotailor.training.prefetch import prefetched
 
 THUMBNAIL = "thumbnail.jpg"
-
-
 SetSettings = RegionSettings | ZoomSettings | PatchSettings
 
 
