@@ -48,6 +48,12 @@ def test_t_tests_match_scipy_and_the_correction_its_definition():
             )
 
 
+def test_folds_that_are_all_one_fit_get_no_p_value():
+    one = predictions({"x": 0.3, "y": 0.35}, folds=1)
+    tests = t_tests(score(pd.concat([one.assign(fold=fold) for fold in range(3)]), CLASSES))
+    assert (tests.difference != 0).any() and tests[["t", "p", "p_adjusted"]].isna().all(axis=None)
+
+
 def test_the_interval_equals_a_plain_jackknife_with_the_folds_variance():
     table = predictions({"x": 0.3, "y": 0.5})
 

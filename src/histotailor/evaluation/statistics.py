@@ -161,9 +161,14 @@ def t_tests(scores: pd.DataFrame) -> pd.DataFrame:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # entries that agree in every fold have no t
             result = scipy.stats.ttest_rel(firsts.to_numpy(), seconds.to_numpy(), axis=1)
-        adjusted = scipy.stats.false_discovery_control(np.nan_to_num(result.pvalue, nan=1))
-        gaps = (firsts.to_numpy() - seconds.to_numpy()).mean(1)
-        pairs = zip(firsts.index, seconds.index, gaps, result.statistic, result.pvalue, adjusted, strict=True)
+        gaps = firsts.to_numpy() - seconds.to_numpy()
+        # Folds that are all one fit, as after a refit on every label, would make any gap look certain.
+        can_test = np.ptp(gaps, axis=1) > 1e-12
+        adjusted = scipy.stats.false_discovery_control(np.where(can_test, result.pvalue, 1))
+        t, p, adjusted = (
+            np.where(can_test, each, np.nan) for each in (result.statistic, result.pvalue, adjusted)
+        )
+        pairs = zip(firsts.index, seconds.index, gaps.mean(1), t, p, adjusted, strict=True)
         records += [(*key, *first, *second, *values) for first, second, *values in pairs]
     others = ["other_method", "other_protocol"]
     return pd.DataFrame(records, columns=[*family, *ENTRY, *others, "difference", "t", "p", "p_adjusted"])

@@ -123,7 +123,9 @@ def boxes(scores: pd.DataFrame) -> Figure:
 
 
 def confusions(predictions: dict[str, pd.DataFrame], classes: list[str]) -> Figure:
-    figure, axes = _panels(len(predictions), 3, 2.7, 2.8, sharex=True, sharey=True)
+    figure, axes = _panels(
+        len(predictions), 2 if len(predictions) == 4 else 3, 2.7, 2.8, sharex=True, sharey=True
+    )
     for axis, (entry, rows) in zip(axes, predictions.items(), strict=False):
         counts = confusion(
             class_indices(rows.label, classes), class_indices(rows.predicted, classes), len(classes)

@@ -148,7 +148,7 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
             budget: tables.over_folds(split_scores[split_scores.budget == budget], ["entry"], "class")
             for budget in budgets
         },
-        "p_values": tables.p_values(tests, by_entry, scored.featured) if len(tests) else None,
+        "p_values": tables.p_values(tests, by_entry, scored.featured) if tests.p.notna().any() else None,
         "subgroups": tables.over_folds(groups, ["split", "group", "patients"], "class", None)
         if len(groups)
         else None,
