@@ -250,7 +250,7 @@ def compare(
 
 
 @app.command()
-def fetch(folder: Annotated[Path, typer.Argument(help="DeviceName to put them.")] = Path("weights")) -> None:
+def fetch(folder: Annotated[Path, typer.Argument(help="Where to put them.")] = Path("weights")) -> None:
     """Download the methods' pretrained weights, for a machine with no network."""
     from histotailor.commands.fetch import fetch
     from histotailor.study.study import Study

@@ -37,7 +37,7 @@ def test_the_scores_are_those_of_a_local_run(finished, local):
     pd.testing.assert_series_equal(scores.auc, others.auc, atol=2e-3)
     tables = (pd.read_parquet(own / "data/results/predictions.parquet") for own in (study, local))
     pd.testing.assert_frame_equal(*tables, atol=1e-5)
-    assert len(list(study.glob("wandb/offline-run-*/*.wandb"))) >= 10
+    assert len(list(study.glob("wandb/offline-run-*/*.wandb"))) == 4  # three trainings, and the report
     assert "epoch 1" in next(study.glob("logs/*/*pretrain-grid*.log")).read_text()
     until(lambda: not kubectl("get", "jobs,pods", "--output=name"), 60)
 
@@ -66,7 +66,7 @@ def test_a_second_run_starts_only_scan_and_with_everything_home_so_does_dvc(stud
     output = Terminal(study, "train", "--all").ends(0)
     assert submitted(output) == ["scan"]
     assert repro(study)[0] == set()
-    assert re.search(r"k8s-\S+ +\S+ \S+ +done +18", Terminal(study, "list").ends(0))
+    assert re.search(r"k8s-\S+ +\S+ \S+ +done +21", Terminal(study, "list").ends(0))
 
 
 def test_a_run_outlives_its_client_an_eviction_and_its_driver_and_spares_local_edits(study, local, tmp_path):

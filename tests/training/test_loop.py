@@ -86,10 +86,18 @@ class Evicted(Counted):
             signal.raise_signal(signal.SIGTERM)
 
 
-def test_a_request_to_stop_saves_the_step_in_hand(tiles, tmp_path):
+class EvictedWhileValidating(Counted):
+    def forward(self, batch):
+        if not self.training:
+            signal.raise_signal(signal.SIGTERM)
+        return super().forward(batch)
+
+
+@pytest.mark.parametrize(("kind", "steps_left"), [(Evicted, 6), (EvictedWhileValidating, 7)])
+def test_a_request_to_stop_saves_the_step_in_hand(tiles, tmp_path, kind, steps_left):
     recipe, before = Recipe(batch=8, samples=32, epochs=3), signal.getsignal(signal.SIGTERM)
     with pytest.raises(SystemExit, match="143"):
-        loop.fit(Evicted(CONTEXT), tiles, None, recipe, 0, CPU, tmp_path / "checkpoint")
+        loop.fit(kind(CONTEXT), tiles, tiles, recipe, 0, CPU, tmp_path / "checkpoint")
     assert signal.getsignal(signal.SIGTERM) == before
     loop.fit(task := Counted(CONTEXT), tiles, None, recipe, 0, CPU, tmp_path / "checkpoint")
-    assert task.steps == 6
+    assert task.steps == steps_left

@@ -62,15 +62,16 @@ def fit(
     progress = saved.restore()
     stops_early = validation is not None and recipe.patience is not None
 
-    while (epoch := len(progress.history)) < recipe.epochs:
-        if stops_early and epoch and progress.epochs_since_best() == recipe.patience:
-            break
-        rng = seeded_rng(seed, epoch)
-        seeds = rng.integers(1 << 62, size=steps).tolist()
-        plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
-        of_rank = plan.take(slice(progress.step * recipe.batch + ranks.rank, None, ranks.world_size))
-        remaining = batches(train, of_rank, recipe.batch // ranks.world_size, device)
-        with saved.delaying_stops():
+    # A stop that comes while it validates waits for the next step too, and so loses nothing.
+    with saved.delaying_stops():
+        while (epoch := len(progress.history)) < recipe.epochs:
+            if stops_early and epoch and progress.epochs_since_best() == recipe.patience:
+                break
+            rng = seeded_rng(seed, epoch)
+            seeds = rng.integers(1 << 62, size=steps).tolist()
+            plan = _epoch_plan(task.train(), train, steps * recipe.batch, rng)
+            of_rank = plan.take(slice(progress.step * recipe.batch + ranks.rank, None, ranks.world_size))
+            remaining = batches(train, of_rank, recipe.batch // ranks.world_size, device)
             for batch in track(
                 remaining, f"Epoch {epoch + 1} of {recipe.epochs}", steps - progress.step, "steps"
             ):
@@ -91,23 +92,25 @@ def fit(
                 }
                 progress.step += 1
                 saved.save_if_due(progress)
-        ranks.broadcast_buffers(task)
+            ranks.broadcast_buffers(task)
 
-        record = {"epoch": epoch + 1} | {
-            name: float(total) / steps for name, total in progress.totals.items()
-        }
-        if validation is not None:
-            scores = evaluate(task, validation, recipe, seed, device)
-            record |= {f"validation_{name}": value for name, value in scores.items()}
-        if not all(map(math.isfinite, record.values())):
-            saved.discard()
-            raise refusal("rate", f"the loss is not finite in epoch {epoch + 1}", "Lower the learning rate.")
-        if recipe.schedule == "plateau":
-            plateau.step(record.get("validation_loss", record["loss"]))
-        progress = Progress(history=[*progress.history, record], best=progress.best)
-        if stops_early and progress.epochs_since_best() == 0:
-            progress.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
-        log(record)
+            record = {"epoch": epoch + 1} | {
+                name: float(total) / steps for name, total in progress.totals.items()
+            }
+            if validation is not None:
+                scores = evaluate(task, validation, recipe, seed, device)
+                record |= {f"validation_{name}": value for name, value in scores.items()}
+            if not all(map(math.isfinite, record.values())):
+                saved.discard()
+                raise refusal(
+                    "rate", f"the loss is not finite in epoch {epoch + 1}", "Lower the learning rate."
+                )
+            if recipe.schedule == "plateau":
+                plateau.step(record.get("validation_loss", record["loss"]))
+            progress = Progress(history=[*progress.history, record], best=progress.best)
+            if stops_early and progress.epochs_since_best() == 0:
+                progress.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
+            log(record)
 
     if progress.best:
         task.load_state_dict(progress.best)
