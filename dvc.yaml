@@ -156,6 +156,11 @@ plots:
       x: f1
       y: model
       title: F1, mean over folds
+  - data/results/plots/labels.csv:
+      template: pipelines/labels.vega.json
+      x: labels
+      y: f1
+      title: F1 against the number of labels
   - data/summary/confusion.csv:
       template: confusion_normalized
       x: predicted

@@ -40,7 +40,7 @@ def test_a_study_has_the_repositorys_own_files_and_git_gets_none_of_the_users(tm
     [
         ("Makefile", "demo", [], "already has Makefile"),
         ("k8s", "demo", [], "k8s.*cannot be written"),
-        ("notes", "lapto", [], "Choose one of: compare, demo, gpu, laptop"),
+        ("notes", "lapto", [], "Choose one of: compare, demo, fast, gpu, laptop"),
         ("notes", "demo", ["sed=1"], "Did you mean 'seed'"),
     ],
 )

@@ -8,8 +8,9 @@ from helpers import REPOSITORY, tiny_transformer
 
 from histotailor.problems import InputError, Problems
 from histotailor.study.config import Local, Params, read_yaml
+from histotailor.study.controls import note_unlike_controls
 from histotailor.study.method_profiles import build_methods
-from histotailor.study.methods import method_settings, note_unlike_controls
+from histotailor.study.methods import method_settings
 from histotailor.study.presets import preset, write_preset
 from histotailor.study.study import Study
 
@@ -72,7 +73,7 @@ def test_a_comment_above_any_line_outlives_every_preset(study):
 def test_a_preset_refits_every_method_or_none(study, name):
     found = write_preset(name, [], study)
     refits = {method_settings(found, method).finetune.refit for method in ("colour", *found.methods)}
-    assert refits == {name in ("laptop", "gpu")}
+    assert refits == {name in ("laptop", "fast", "gpu")}
 
 
 @pytest.mark.parametrize(

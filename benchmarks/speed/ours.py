@@ -229,5 +229,5 @@ def evaluation(part: str) -> tuple:
             ensemble.combine(members, classes)
     else:
         statistics.t_tests(scores.score(every, classes))
-        statistics.compare(every, classes, scores.MACRO)
+        statistics.compare(statistics.replicates(every, classes, scores.MACRO), scores.MACRO)
     return 1, time.perf_counter() - start

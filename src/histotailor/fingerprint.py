@@ -21,8 +21,8 @@ NOT_FOLLOWED = {
         # These change no result. The schema imports every part's settings, whose values DVC watches.
         *("fingerprint", "problems", "process", "terminal", "report.pictures"),
         *("study.config", "study.paths", "study.study", "study.tracking"),
-        # This has a fingerprint of its own, so that a change to it trains no network again.
-        "study.whitening",
+        # These have fingerprints of their own, so that a change to them trains no other network again.
+        *("study.whitening", "study.teaching"),
     )
 }
 MESSAGE_NAMES = ("cause", "fix")

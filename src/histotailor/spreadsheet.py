@@ -7,6 +7,8 @@ import pandas as pd
 FORMULA = r"('*[=+\-@\t\r])"
 TEXT = [
     "method",
+    "control",
+    "headline",
     "protocol",
     "budget",
     "split",

@@ -6,7 +6,7 @@ from sklearn.metrics import f1_score
 from verdicts import rates
 
 from histotailor.evaluation.scores import by_group, score, with_probabilities
-from histotailor.evaluation.statistics import compare, t_tests
+from histotailor.evaluation.statistics import compare, replicates, t_tests
 from histotailor.report.verdict import verdict
 
 CLASSES = ["a", "b", "c"]
@@ -70,7 +70,9 @@ def test_the_interval_equals_a_plain_jackknife_with_the_folds_variance():
     )
     freedom = (patients + fits) ** 2 / (patients**2 / 11 + fits**2 / 3)
     expected = stats.t.interval(0.95, freedom, by_fold(own).mean(), np.sqrt(patients + fits))
-    assert tuple(compare(table, CLASSES, "macro").iloc[0][["low", "high"]]) == pytest.approx(expected)
+    assert tuple(
+        compare(replicates(table, CLASSES, "macro"), "macro").iloc[0][["low", "high"]]
+    ) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("methods", [2, 10])
@@ -95,7 +97,9 @@ def test_the_stated_gap_is_found_with_100_patients(methods, advantage, stated):
     ],
 )
 def test_the_verdict_in_words(skills, folds, words):
-    assert words in " ".join(verdict(compare(predictions(skills, folds=folds), CLASSES, "macro")))
+    assert words in " ".join(
+        verdict(compare(replicates(predictions(skills, folds=folds), CLASSES, "macro"), "macro"))
+    )
 
 
 def test_groups_are_scored_apart_and_a_class_that_one_lacks_is_missing():

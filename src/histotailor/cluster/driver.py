@@ -65,6 +65,10 @@ class Driver:
             name: {before.addressing for before in graph.successors(stage)}
             for name, stage in self.stages.items()
         }
+        # A student would otherwise pretrain its teacher a second time, beside the teacher's own Job.
+        for method, settings in Study.open().params.methods.items():
+            if (teacher := f"pretrain@{settings.teacher}") in self.stages:
+                needs[f"pretrain@{method}"].add(teacher)
         threading.Thread(target=self.api.watch, args=(self.labels, changed), daemon=True).start()
         jobs = self._jobs()
         self.owner = jobs[self.manifests.name("driver")]

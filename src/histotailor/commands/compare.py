@@ -14,9 +14,8 @@ from histotailor.study.study import Study
 from histotailor.terminal import track
 
 MESSAGE = "histotailor compare"
-COLUMNS = (
-    r"^(Experiment|protocol|budget|standing|unequal|split_by|(synthetic_)?((test|external)_f1|low|high))$"
-)
+SCORES = "(test|external)_f1|low|high|gain|gain_low|gain_high|control_labels"
+COLUMNS = rf"^(Experiment|protocol|budget|standing|unequal|split_by|control|minutes|(synthetic_)?({SCORES}))$"
 
 
 def compare(study: Study, prefix: str) -> None:
@@ -57,6 +56,6 @@ def require_current(repo: Repo) -> None:
 
 def _dvc(*arguments: str) -> None:
     # In a pipe DVC would cut its table to 80 columns, which leaves out the scores.
-    width = {} if sys.stdout.isatty() else {"COLUMNS": "200"}
+    width = {} if sys.stdout.isatty() else {"COLUMNS": "300"}
     if subprocess.run(["dvc", *arguments], env=width | git.environment()).returncode:
         raise refusal(f"dvc {' '.join(arguments[:2])}", "failed, as it says above")

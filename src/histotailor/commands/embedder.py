@@ -16,6 +16,7 @@ from histotailor.features.store import FeatureStore
 from histotailor.features.whitening import Whitening
 from histotailor.inference.predictor import member_encoders
 from histotailor.models.card import WEIGHTS, WHITENING, EncoderCard, holds_encoder
+from histotailor.models.foundation import FOUNDATION_MODELS
 from histotailor.models.model import Model
 from histotailor.models.settings import EncoderSettings
 from histotailor.problems import refusal
@@ -96,7 +97,9 @@ def _of_encoder(folder: Path, size_um: float | None, hardware: Hardware) -> Embe
 
 
 def _published(name: str) -> EncoderSettings:
-    """A built-in method's network, or one of huggingface.co or timm. A mistyped path is sent nowhere."""
+    """A network that we know by name, or one of huggingface.co or timm. A mistyped path is sent nowhere."""
+    if name in FOUNDATION_MODELS:
+        return EncoderSettings.model_validate(FOUNDATION_MODELS[name])
     methods = {file.stem: file for file in (TEMPLATE / "pipelines/methods").glob("*.yaml")}
     if name in methods and (encoder := read_yaml(methods[name])[name].get("encoder", {})).get("pretrained"):
         return EncoderSettings.model_validate(encoder | {"whiten": False})

@@ -12,7 +12,7 @@ def fetch(study: Study, folder: Path) -> None:
     os.environ.update(HF_HUB_CACHE=str(folder), HF_HUB_OFFLINE="0")
     from histotailor.models.encoder import Encoder  # the hub's client reads its settings when it is imported
 
-    for name in study.params.methods:
+    for name in study.params.with_teachers():
         settings = method_settings(study.params, name).encoder
         if not settings.weights_path and (settings.pretrained or settings.library == "transformers"):
             Encoder(settings)

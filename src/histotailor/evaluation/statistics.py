@@ -15,6 +15,7 @@ from histotailor.evaluation.settings import ENSEMBLE
 
 ALPHA = 0.05
 ENTRY = ["method", "protocol"]
+Entry = tuple[str, str]
 
 
 class Estimate(NamedTuple):
@@ -93,7 +94,7 @@ def interval_of_one(tiles: pd.DataFrame, classes: list[str], name: str) -> tuple
     return low, high
 
 
-def leader(samples: dict[tuple[str, str], Replicates]) -> tuple[tuple[str, str], bool]:
+def leader(samples: dict[Entry, Replicates]) -> tuple[Entry, bool]:
     """The highest entry, and whether it is the winner.
 
     It must beat every other in a two-sided test. Only the highest is tested, and it needs all of those
@@ -106,18 +107,27 @@ def leader(samples: dict[tuple[str, str], Replicates]) -> tuple[tuple[str, str],
     )
 
 
-def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.DataFrame:
-    """A row for each split, budget and entry: its score, its gap to the leader, and its standing."""
-    records = []
+def replicates(
+    predictions: pd.DataFrame, classes: list[str], headline: str
+) -> dict[tuple[str, str], dict[Entry, Replicates]]:
+    """Each entry's score for each split and budget. Those of one split and budget are paired."""
+    found = {}
     for (split, budget), tiles in predictions.groupby(["split", "budget"], sort=False):
         (folds, fold_names), (patients, patient_ids) = pd.factorize(tiles.fold), pd.factorize(tiles.patient)
         cells, shape = folds * len(patient_ids) + patients, (len(fold_names), len(patient_ids), len(classes))
         truth, predicted = class_indices(tiles.label, classes), class_indices(tiles.predicted, classes)
         headline_index = None if headline == MACRO else classes.index(headline)
-        samples = {
+        found[split, budget] = {
             entry: Replicates.of(tally(cells[rows], truth[rows], predicted[rows], shape), headline_index)
             for entry, rows in tiles.groupby(ENTRY, sort=False).indices.items()
         }
+    return found
+
+
+def compare(every_samples: dict[tuple[str, str], dict[Entry, Replicates]], headline: str) -> pd.DataFrame:
+    """A row for each split, budget and entry: its score, its gap to the leader, and its standing."""
+    records = []
+    for (split, budget), samples in every_samples.items():
         # The ensemble is made of the others, so it is measured against their leader but does not compete.
         best, wins = leader({entry: sample for entry, sample in samples.items() if entry[0] != ENSEMBLE})
         for entry, sample in samples.items():
@@ -141,7 +151,7 @@ def compare(predictions: pd.DataFrame, classes: list[str], headline: str) -> pd.
                     gap.value,
                     *np.clip(gap.interval(), -1, 1),
                     standing,
-                    len(patient_ids),
+                    len(sample.jackknife),
                 )
             )
     measures = ["f1", "low", "high", "gap", "gap_low", "gap_high", "standing", "patients"]

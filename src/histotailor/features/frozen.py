@@ -52,7 +52,7 @@ class FrozenEncoder:
         def forward(images: "Tensor") -> "Tensor":
             return self.network.of_variant(images.rot90(turn, (2, 3)), variant)
 
-        return Extractor(digest(self.key, variant, turn), self.view, partial(self._run, forward))
+        return Extractor(digest(self.key, variant, turn), self.view, partial(self.run, forward))
 
     def perturbed_extractor(self, draw: int) -> Extractor:
         """A pass of a randomly changed tile. The change depends on the tile's pixels and on `draw` alone."""
@@ -61,13 +61,13 @@ class FrozenEncoder:
             from histotailor.features.perturbations import perturbed
 
             generators = [seeded_rng(draw, image.tobytes()) for image in images]
-            return self._run(lambda tiles: self.network.of_variant(perturbed(tiles, generators), 0), images)
+            return self.run(lambda tiles: self.network.of_variant(perturbed(tiles, generators), 0), images)
 
         return Extractor(digest(self.key, "perturbed", draw), self.view, extract)
 
     def token_extractor(self) -> Extractor:
         """Every token's features, end to end."""
-        run = partial(self._run, lambda images: self.network.tokens(images))
+        run = partial(self.run, lambda images: self.network.tokens(images))
         return Extractor(digest(self.key, "tokens"), self.view, run)
 
     def extractors(self) -> list[Extractor]:
@@ -93,7 +93,8 @@ class FrozenEncoder:
         encoder = self.load() if self.load else Encoder.restore(self.settings, self.weights)
         return self.hardware.device.place(encoder).eval()
 
-    def _run(self, forward: "Callable[[Tensor], Tensor]", images: np.ndarray) -> np.ndarray:
+    def run(self, forward: "Callable[[Tensor], Tensor]", images: np.ndarray) -> np.ndarray:
+        """Applies a function of images [N, 3, H, W] in [0, 1] to uint8 [N, H, W, 3], in this precision."""
         import torch
 
         device = replace(self.hardware.device, precision=getattr(torch, self.precision))

@@ -15,12 +15,20 @@ def pooled(network: Any, images: Tensor, pooling: str, layers: Sequence[int] | N
 
     With `layers`, those of each layer are joined.
     """
-    vectors = []
+    return pooled_with_tokens(network, images, pooling, layers)[0]
+
+
+def pooled_with_tokens(
+    network: Any, images: Tensor, pooling: str, layers: Sequence[int] | None = None
+) -> tuple[Tensor, list[Tensor]]:
+    """`pooled`, and each layer's tokens [N, tokens, width] that stand for places, row by row."""
+    vectors, every_tokens = [], []
     for class_token, tokens in _outputs(network, images, layers):
         spread, mean = torch.std_mean(tokens, 1, correction=0)
         parts = {"class": class_token, "mean": mean, "spread": spread}
         vectors += [parts[name] for name in pooling.split("+")]
-    return torch.cat(vectors, 1)
+        every_tokens.append(tokens)
+    return torch.cat(vectors, 1), every_tokens
 
 
 def unpooled(network: Any, images: Tensor, pooling: str, layers: Sequence[int] | None = None) -> Tensor:

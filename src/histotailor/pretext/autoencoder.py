@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
@@ -13,7 +13,7 @@ from histotailor.pretext.base import Context, rows_at_same_place, with_tissue
 from histotailor.pretext.translation import Translation
 from histotailor.settings import Settings
 from histotailor.training.augment import augment
-from histotailor.training.settings import Augmentation
+from histotailor.training.settings import Augmentation, InPlaceAugmentation
 from histotailor.training.task import Batch, Plan
 
 GRID = 4
@@ -21,16 +21,9 @@ GRID = 4
 
 class AutoencoderOptions(Settings):
     mirror: bool = True
-    augment: Augmentation = Augmentation()  # of the H&E image
+    augment: InPlaceAugmentation = Augmentation()  # of the H&E image
     # Of the decoder, from coarse to fine.
     channels: list[PositiveInt] = Field([256, 256, 128, 64, 32, 16], min_length=1)
-
-    @field_validator("augment")
-    @classmethod
-    def _in_place(cls, changes: Augmentation) -> Augmentation:
-        if changes.flips or changes.turns or any(changes.rotation) or changes.crop < 1:
-            raise ValueError("this would move the input away from its target: use mirror instead")
-        return changes
 
 
 class Autoencoder(Translation):

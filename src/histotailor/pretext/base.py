@@ -1,5 +1,6 @@
 """What every pretext task is given, and the tiles that it may draw on."""
 
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from histotailor.training.task import Batch, Plan, Task
 
 # Less stain than this, and a tile's answer could be guessed from its being blank.
 MIN_STAINED = 0.1
+# The files in a folder of a teacher's targets.
+TARGETS, TAUGHT_PLACES = "targets.safetensors", "places.parquet"
 
 
 class Context(NamedTuple):
@@ -22,6 +25,7 @@ class Context(NamedTuple):
     size_px: int
     cells: int  # a region is cells × cells tiles
     fields_um: list[float]  # of the zooms
+    teacher_targets: Path | None = None  # a folder, for a task that needs a teacher
 
 
 class Pretext(Task):
@@ -30,6 +34,7 @@ class Pretext(Task):
     Options: ClassVar[type[Settings]] = Settings
     tiles: ClassVar[Literal["regions", "zooms", "patches"]] = "regions"
     needs_ihc: ClassVar[bool] = False  # if so, each of the patches has an IHC image too
+    needs_teacher: ClassVar[bool] = False  # if so, the index's column `taught` numbers the teacher's patches
 
     def __init__(self, context: Context, **options: object) -> None:
         super().__init__()

@@ -43,8 +43,7 @@ class FineTuning(EvaluationProtocol):
         device.seed(labels.seed)
         classifier = Classifier(encoder, inputs.class_count, settings.dropout)
         # A fixed schedule never looks at the validation loss, so it is not computed.
-        needs_validation = settings.patience or settings.schedule == "plateau"
-        validation = inputs.tiles.with_rows(labels.validation) if needs_validation else None
+        validation = inputs.tiles.with_rows(labels.validation) if settings.is_steered_by_validation else None
         task, train = Supervised(classifier, settings, inputs.stain), inputs.tiles.with_rows(labels.train)
         fit(task, train, validation, settings, labels.seed, device, checkpoint, log)
         save_weights(encoder.network.state_dict(), folder / WEIGHTS)

@@ -26,7 +26,7 @@ class FinetuneSettings(Recipe):
 
     @model_validator(mode="after")
     def _free_to_refit(self) -> Self:
-        if self.refit and (self.patience or self.schedule == "plateau"):
+        if self.refit and self.is_steered_by_validation:
             raise ValueError("refit leaves no validation labels for patience or a plateau")
         return self
 

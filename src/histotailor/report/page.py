@@ -13,6 +13,7 @@ from histotailor.evaluation.scores import MOST_GROUPS
 from histotailor.evaluation.statistics import ENTRY
 from histotailor.models.card import ModelCard
 from histotailor.report import figures, tables
+from histotailor.report.gains import gain_cells, gain_sentences
 from histotailor.report.pictures import Example, Examples
 from histotailor.report.verdict import caveats, deployed, entries, score_name, verdict
 
@@ -29,6 +30,7 @@ class Scored:
     budget: str
     scores: pd.DataFrame
     comparison: pd.DataFrame
+    gains: pd.DataFrame
     t_tests: pd.DataFrame
     subgroups: pd.DataFrame
     predictions: pd.DataFrame  # of that split and budget
@@ -135,6 +137,12 @@ def _results(scored: Scored) -> tuple[dict[str, Any], dict[str, figures.Figure]]
         "score": score,
         "featured": featured,
         "deployed": deployed(scored.best, curve),
+        "gain_sentences": gain_sentences(scored.at(scored.gains)),
+        "gains": {
+            split: tables.table(gain_cells(rows))
+            for split, rows in scored.gains.dropna(subset="gain").groupby("split", sort=False)
+            if split in (scored.split, "external")
+        },
         "caveats": caveats(scored.at(comparison)),
         "labels": curve.labels[curve.budget == scored.budget].mean(),
         "main": standings(scored.split),

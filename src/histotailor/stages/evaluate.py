@@ -14,6 +14,7 @@ from histotailor.store import link
 from histotailor.study import paths, results
 from histotailor.study.class_names import resolve_class_names
 from histotailor.study.config import Params
+from histotailor.study.gains import gain_table
 from histotailor.study.labelled import SPLITS, LabelledInfo
 from histotailor.study.methods import method_settings, methods_on_he
 from histotailor.study.saved_models import save_models
@@ -47,7 +48,8 @@ def run(study: Study) -> None:
     scores = scores.merge(predictions[[*FIT, "labels"]].drop_duplicates(FIT), on=FIT)
     scores["note"] = scores["class"].map(about.unscorable).astype("str")
     names = resolve_class_names(params, about.classes, Problems())
-    comparison = statistics.compare(predictions, about.classes, names.headline)
+    samples = statistics.replicates(predictions, about.classes, names.headline)
+    comparison = statistics.compare(samples, names.headline)
     refits = {name: method_settings(params, name).finetune.refit for name in tables}
     refits[ENSEMBLE] = any(refits[name] for name in params.ensemble.members or methods_on_he(params))
     comparison = comparison.assign(refit=comparison.method.map(refits), split_by=about.split_by)
@@ -56,6 +58,7 @@ def run(study: Study) -> None:
     for path, table in {
         paths.SCORES: scores,
         paths.COMPARISON: comparison,
+        paths.GAINS: gain_table(params, samples, scores).assign(headline=names.headline),
         paths.T_TESTS: statistics.t_tests(scores),
         paths.SUBGROUPS: by_group(predictions, pd.read_parquet(paths.GROUPS), about.classes),
     }.items():
@@ -67,6 +70,9 @@ def run(study: Study) -> None:
     means = comparison[comparison.split == split]
     titles = means.method + ", " + means.protocol + ", " + means.budget + f", {split}{mark}"
     write_csv(pd.DataFrame({"model": titles, "f1": means.f1}), paths.PLOTS / "f1.csv")
+    labels = means.budget.map(scores.groupby("budget").labels.mean())
+    curves = {"model": means.method + ", " + means.protocol + f", {split}{mark}", "labels": labels}
+    write_csv(pd.DataFrame(curves | {"f1": means.f1}).dropna(), paths.PLOTS / "labels.csv")
 
 
 def _write_nothing() -> None:

@@ -14,6 +14,7 @@ from histotailor.study import paths, results, score_table
 from histotailor.study.labelled import LabelledInfo
 from histotailor.study.methods import method_settings
 from histotailor.study.study import Study
+from histotailor.study.tracking import Tracker
 from histotailor.tiles.tiles import Tiles
 
 ERRORS, MAPS = 24, 6
@@ -27,7 +28,7 @@ def run(study: Study) -> None:
     folders = [paths.LABELLED / "stains", *(paths.STAINS / name for name in paths.SETS)]
     stains = [Examples.load(file) for folder in folders if (file := folder / paths.EXAMPLES).exists()]
     methods = {
-        name: asdict(method_settings(params, name)) | {"task": method.task}
+        name: asdict(method_settings(params, name)) | {"task": method.task, "teacher": method.teacher}
         for name, method in params.methods.items()
     }
     tiles = about.tiles() if about.classes else None
@@ -58,8 +59,23 @@ def run(study: Study) -> None:
         study.tracker.log(
             {f"{kind}{row.split}_f1/{row.method}/{row.protocol}/{row.budget}": row.f1 for row in rows}
         )
+        study.tracker.table("gains", scored.gains)
+        _log_gains(study, scored.gains, kind)
     study.tracker.artifacts()
     score_table.show()
+
+
+def _log_gains(study: Study, gains: pd.DataFrame, kind: str) -> None:
+    """A run for each pretrained method. The run that pretrained it ended before any label was read."""
+    for method, rows in gains.groupby("method", sort=False):
+        tracker = Tracker(study.params, study.local.wandb, study.root)
+        with tracker.stage(f"gain@{method}"):
+            values = {"minutes": rows.minutes.iloc[0]}
+            for _, row in rows.iterrows():
+                measures = row[["gain", "low", "high", "control_labels"]].dropna()
+                prefix, suffix = f"{kind}{row.split}_", f"/{row.protocol}/{row.budget}"
+                values |= measures.add_prefix(prefix).add_suffix(suffix).to_dict()
+            tracker.log(values)
 
 
 def _map(overlay: Path) -> Example:
@@ -83,6 +99,7 @@ def _scored(about: LabelledInfo, tiles: Tiles) -> page.Scored:
         budget,
         scores,
         comparison=read_csv(paths.COMPARISON),
+        gains=read_csv(paths.GAINS),
         t_tests=read_csv(paths.T_TESTS),
         subgroups=read_csv(paths.SUBGROUPS),
         predictions=pd.read_parquet(paths.RESULTS / paths.PREDICTIONS, filters=wanted),

@@ -6,6 +6,7 @@ import pandas as pd
 
 from histotailor.evaluation.settings import SummarySettings
 from histotailor.problems import refusal
+from histotailor.report.gains import labels_of_control
 from histotailor.report.verdict import unequally_refitted
 from histotailor.spreadsheet import read_csv, write_csv
 from histotailor.study import paths, results
@@ -19,6 +20,7 @@ def run(study: Study) -> None:
         comparison = read_csv(paths.COMPARISON)
         fit = _choose(comparison, results.largest_budget(scores), study.params.summary)
         metrics, split = _metrics(scores, comparison, fit), results.headline_split(scores.split)
+        metrics |= _gain(read_csv(paths.GAINS), fit | {"split": split})
         wanted = [(key, "==", value) for key, value in (fit | {"split": split}).items()]
         confusion = pd.read_parquet(
             paths.RESULTS / paths.PREDICTIONS, columns=list(confusion), filters=wanted
@@ -40,6 +42,19 @@ def _choose(comparison: pd.DataFrame, largest: str, wanted: SummarySettings) -> 
         .iloc[0][["method", "protocol", "budget"]]
         .to_dict()
     )
+
+
+def _gain(gains: pd.DataFrame, fit: dict[str, str]) -> dict[str, object]:
+    """Nothing for a method that was not pretrained."""
+    for row in gains[(gains[list(fit)] == pd.Series(fit)).all(axis=1)].itertuples():
+        numbers = {"gain": row.gain, "gain_low": row.low, "gain_high": row.high}
+        kind = "synthetic_" if row.synthetic else ""
+        values: dict[str, object] = {"control": row.control} if pd.notna(row.control) else {}
+        values |= {kind + name: round(value, 4) for name, value in numbers.items() if pd.notna(value)}
+        if labels := labels_of_control(row):
+            values[f"{kind}control_labels"] = labels
+        return values | {"minutes": round(row.minutes, 1)}
+    return {}
 
 
 def _metrics(scores: pd.DataFrame, comparison: pd.DataFrame, fit: dict[str, str]) -> dict[str, object]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from ruamel.yaml import YAML, YAMLError
 
 from histotailor.cohort.settings import CohortSettings, LabelSettings, SplitSettings
@@ -15,6 +15,7 @@ from histotailor.evaluation.settings import (
     SamplingSettings,
     SummarySettings,
 )
+from histotailor.models.foundation import FOUNDATION_MODELS
 from histotailor.models.settings import COLOUR, EncoderSettings
 from histotailor.phantom.settings import PhantomSettings
 from histotailor.problems import refusal
@@ -27,12 +28,14 @@ from histotailor.training.settings import Recipe
 PARAMS = "params.yaml"
 LOCAL = "local.yaml"
 PHANTOM = "data/phantom"
+FOUNDATION_LINEAR_C = 0.004  # what suited DINOv2-small on colon tiles
 
 
 class Method(Settings):
     """An encoder, and perhaps a task that pretrains it."""
 
     task: dict[str, Any] | None = None
+    teacher: str | None = None  # the method or foundation model that its task learns from
     # What differs from the study's:
     encoder: dict[str, Any] | None = None
     pretrain: dict[str, Any] = Field(default={})
@@ -45,6 +48,21 @@ class Method(Settings):
         if task is not None and not re.fullmatch(r"(\w+\.)+\w+", str(task.get("_target_"))):
             raise ValueError("name the task's class in _target_, such as histotailor.pretext.grid.Grid")
         return task
+
+    @model_validator(mode="after")
+    def _has_task_if_taught(self) -> Self:
+        if self.teacher and not self.task:
+            raise ValueError("with a teacher, give the task too: histotailor.pretext.distil.Distil")
+        return self
+
+    def on_foundation_model(self, name: str) -> "Method":
+        """With that model's encoder and a linear probe, under whatever the method sets itself."""
+        changes = {
+            "encoder": FOUNDATION_MODELS[name] | (self.encoder or {}),
+            "finetune": {"linear_c": FOUNDATION_LINEAR_C} | self.finetune,
+            "protocols": self.protocols or ["linear"],
+        }
+        return self.model_copy(update=changes)
 
 
 class Params(Settings):
@@ -106,6 +124,24 @@ class Params(Settings):
                 )
         return methods
 
+    @field_validator("methods")
+    @classmethod
+    def _with_foundation_models(cls, methods: dict[str, Method], info: ValidationInfo) -> dict[str, Method]:
+        """A method with the name of one is that model, unless the user has set it up another way."""
+        encoder = info.data.get("encoder") or EncoderSettings()
+
+        def is_by_name(name: str, method: Method) -> bool:
+            is_the_studys = re.search(
+                rf"(?<![a-z]){name}(?![a-z])", f"{encoder.name} {encoder.checkpoint}", re.I
+            )
+            is_the_methods = {"name", "library"} & set(method.encoder or {})
+            return name in FOUNDATION_MODELS and not is_the_studys and not is_the_methods
+
+        return {
+            name: method.on_foundation_model(name) if is_by_name(name, method) else method
+            for name, method in methods.items()
+        }
+
     @field_validator("protocols", "budgets")
     @classmethod
     def _each_once(cls, values: list[Any]) -> list[Any]:
@@ -126,29 +162,51 @@ class Params(Settings):
             raise ValueError(f"summary.budget is {self.summary.budget}, which is not in budgets")
         for name, method in self.methods.items():
             self.encoder_of(name)
+            self.teachers_of(name)
             Recipe.parse(method.pretrain, PARAMS, "methods", name, "pretrain")
             FinetuneSettings.parse(
                 self.finetune.model_dump() | method.finetune, PARAMS, "methods", name, "finetune"
             )
         return self
 
+    def method(self, name: str) -> Method:
+        """One of `methods`, or a foundation model that only teaches."""
+        return self.methods.get(name) or Method().on_foundation_model(name)
+
+    def teachers_of(self, method: str) -> list[str]:
+        """Its teacher, that one's teacher, and so on."""
+        line = [method]
+        while teacher := self.method(line[-1]).teacher:
+            if teacher not in self.methods and teacher not in FOUNDATION_MODELS:
+                known = ", ".join(FOUNDATION_MODELS)
+                raise ValueError(f"the teacher '{teacher}' is neither in methods nor one of {known}")
+            if teacher in line:
+                raise ValueError(f"'{teacher}' would be its own teacher")
+            line.append(teacher)
+        return line[1:]
+
+    def with_teachers(self) -> list[str]:
+        """The methods, and the foundation models that only teach."""
+        teachers = (teacher for name in self.methods for teacher in self.teachers_of(name))
+        return list(dict.fromkeys([*self.methods, *teachers]))
+
     def has_own_network(self, method: str) -> bool:
-        overrides = self.methods[method].encoder or {}
+        overrides = self.method(method).encoder or {}
         return "name" in overrides or overrides.get("library", self.encoder.library) != self.encoder.library
 
     def encoder_of(self, method: str) -> EncoderSettings:
         """The study's arguments and weights would not fit another network, so that takes none of them."""
         values = {} if self.has_own_network(method) else self.encoder.model_dump()
-        overrides = self.methods[method].encoder or {}
+        overrides = self.method(method).encoder or {}
         return EncoderSettings.parse(values | overrides, PARAMS, "methods", method, "encoder")
 
     def starting_encoder(self, method: str) -> EncoderSettings:
         """A pretext task teaches the network the scale of the study's tiles, so it has no mpp of its own."""
         encoder = self.encoder_of(method)
-        return encoder.model_copy(update={"mpp": None}) if self.methods[method].task else encoder
+        return encoder.model_copy(update={"mpp": None}) if self.method(method).task else encoder
 
     def pretraining_recipe(self, method: str) -> Recipe:
-        return Recipe.model_validate(self.pretrain.model_dump() | self.methods[method].pretrain)
+        return Recipe.model_validate(self.pretrain.model_dump() | self.method(method).pretrain)
 
 
 class WandbSettings(Settings):

@@ -24,6 +24,7 @@ EFFICIENCY, BFLOAT16_GAIN = 0.7, 2.3
 TRAINING_PASSES = 3  # a backward pass costs two forward ones
 # Seconds of one core: for a pixel of an image that is cut or augmented, and for a pixel of a mask.
 IMAGE_PIXEL_SECONDS, MASK_PIXEL_SECONDS = 1.5e-7, 1.5e-7
+TEACHER_PASS_BYTES = 40_000
 START_SECONDS, NETWORK_START_SECONDS = 1.5, 6
 
 
@@ -53,6 +54,7 @@ def disk_bytes(study: Study, found: Scan, labelled: float) -> float:
         fits = params.split.folds * len(params.budgets) * method.trains_encoder * bool(labelled)
         vectors = labelled * (method.encoder.variants + 1) * method.has_frozen_protocol
         vectors += _whitening_passes(study, found) * method.encoder.is_whitened
+        total += profile.teacher_passes * TEACHER_PASS_BYTES
         total += 4 * (profile.parameter_count * (1 + fits) + profile.feature_count * vectors)
     return total
 
@@ -66,12 +68,13 @@ def cpu_seconds(study: Study, found: Scan, labelled: float, stages: Collection[s
     work |= {
         f"tile@{name}": count * image_seconds * len(found.needs.sets[name]) for name, count in images.items()
     }
+    frozen_seconds = {}
     for name, profile in found.profiles.items():
         method = method_settings(params, name)
         encoder, tuning = method.encoder, method.finetune
         view_px = encoder.view(found.cohort.size_um, params.tile.size_px).size_px
         pass_seconds = profile.flops * math.ceil(view_px / (encoder.size_px or view_px)) ** 2 / flops
-        frozen = pass_seconds / (mixed if encoder.mixed_precision else 1)
+        frozen = frozen_seconds[name] = pass_seconds / (mixed if encoder.mixed_precision else 1)
         step = TRAINING_PASSES * encoder.variants * pass_seconds / mixed + image_seconds
         samples = (
             method.pretrain.epochs * (method.pretrain.samples or images[profile.tile_set])
@@ -86,6 +89,9 @@ def cpu_seconds(study: Study, found: Scan, labelled: float, stages: Collection[s
         work[f"embed@{name}"] = embedded * encoder.variants * frozen * bool(labelled)
         fits = params.split.folds * len(params.budgets) * (1 + tuning.refit) * method.trains_encoder
         work[f"finetune@{name}"] = fits * tuning.epochs * (tuning.samples or labelled) * step * bool(labelled)
+    for name, profile in found.profiles.items():
+        if teacher := params.method(name).teacher:
+            work[f"pretrain@{name}"] += profile.teacher_passes * frozen_seconds[teacher]
     with_networks = sum("@" in name and bool(work.get(name)) for name in stages)
     starts = START_SECONDS * len(stages) + NETWORK_START_SECONDS * with_networks
     return starts + sum(work.get(name, 0) for name in stages) / study.workers

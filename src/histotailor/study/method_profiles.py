@@ -16,6 +16,7 @@ class MethodProfile(NamedTuple):
     needs_ihc: bool
     parameter_count: int
     feature_count: int
+    teacher_passes: int
     flops: int  # of one pass of one input: see `EncoderSettings.size_px`
 
 
@@ -44,9 +45,11 @@ def build_methods(study: Study) -> dict[str, MethodProfile]:
     from histotailor.study import tasks
 
     problems, profiles = Problems(), {}
-    for name, method in study.params.methods.items():
+    for name in study.params.with_teachers():
         with problems.gathering():
-            kind = tasks.task_of(study.params, name)[0] if method.task else None
+            kind, options = (
+                tasks.task_of(study.params, name) if study.params.method(name).task else (None, None)
+            )
             settings = tasks.context(study, name).encoder
             if settings.weights_path:  # the user's own weights may not fit
                 encoder = Encoder(settings)
@@ -59,8 +62,9 @@ def build_methods(study: Study) -> dict[str, MethodProfile]:
                 encoder.to("meta").eval().of_variant(torch.zeros(1, 3, size_px, size_px, device="meta"), 0)
             weights = sum(map(torch.numel, encoder.parameters()))
             tiles, needs_ihc = (kind.tiles, kind.needs_ihc) if kind else ("", False)
+            passes = getattr(options, "teacher_passes", 0)
             profiles[name] = MethodProfile(
-                tiles, needs_ihc, weights, encoder.features, counter.get_total_flops()
+                tiles, needs_ihc, weights, encoder.features, passes, counter.get_total_flops()
             )
     problems.stop_if_blocked()
     return profiles

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from histotailor.models.settings import COLOUR, EncoderSettings
-from histotailor.problems import Problems, some_of
 from histotailor.protocols.registry import PROTOCOLS
 from histotailor.protocols.settings import FinetuneSettings, ProtocolName
 from histotailor.study.config import Params
@@ -40,7 +39,7 @@ def method_settings(params: Params, name: str) -> MethodSettings:
     if name == COLOUR:  # the baseline is the same in every study, but learns from as many labels as the rest
         finetune = FinetuneSettings(refit=params.finetune.refit)
         return MethodSettings(EncoderSettings(name=COLOUR), False, Recipe(), finetune, ["linear"])
-    method = params.methods[name]
+    method = params.method(name)
     return MethodSettings(
         params.starting_encoder(name),
         bool(method.task),
@@ -52,25 +51,3 @@ def method_settings(params: Params, name: str) -> MethodSettings:
 
 def methods_on_he(params: Params) -> list[str]:
     return [name for name in params.methods if params.encoder_of(name).stain == "he"]
-
-
-def note_unlike_controls(params: Params, problems: Problems) -> None:
-    """A pretext task's gain is its score less that of the same network with no pretraining."""
-
-    def network(name: str) -> object:
-        return params.encoder_of(name).model_dump(include={"name", "library", "arguments"})
-
-    from_random = [
-        name
-        for name in methods_on_he(params)
-        if not (encoder := params.encoder_of(name)).pretrained and not encoder.weights_path
-    ]
-    controls = [name for name in from_random if not params.methods[name].task]
-    for name in from_random if controls else ():
-        if network(name) not in map(network, controls):
-            cause = (
-                f"has another network than {some_of(controls)}, so their gap is not what pretraining gained"
-            )
-            problems.note(
-                f"methods.{name}", cause, "Remove the `encoder` of each, and they share the study's."
-            )

@@ -46,8 +46,16 @@ def gather(
             needs.labelled.add(view)
         if method.encoder.is_whitened or method.fits_on_unlabelled:
             needs.sets["patches"] |= {he, view}
-        if view.size_px > LARGEST_VIEW_PX:
-            cause = f"would read each tile at {view.size_px} px, and the limit is {LARGEST_VIEW_PX}"
+        teacher_views = {
+            params.encoder_of(teacher).view(cohort.size_um, params.tile.size_px)
+            for teacher in params.teachers_of(name)
+        }
+        views |= teacher_views
+        needs.sets["patches"] |= teacher_views
+        if any(taught.stain == "ihc" for taught in teacher_views):
+            problems.block(where, "has a teacher that takes IHC", "Choose one that takes H&E.")
+        if (widest_px := max(each.size_px for each in (view, *teacher_views))) > LARGEST_VIEW_PX:
+            cause = f"would read each tile at {widest_px} px, and the limit is {LARGEST_VIEW_PX}"
             problems.block(where, cause, "Lower tile.size_um, or raise the encoder's mpp.")
         if view.stain == "ihc":
             if name in tasks or name in (params.ensemble.members or ()):

@@ -8,11 +8,12 @@ import torch
 
 from histotailor.cohort.names import caseless
 from histotailor.models.encoder import Encoder
-from histotailor.pretext.base import Pretext
+from histotailor.pretext.base import TARGETS, TAUGHT_PLACES, Pretext
 from histotailor.problems import refusal
 from histotailor.report.pictures import Example, Examples
 from histotailor.store import seeded_rng, stable_fraction
 from histotailor.study import paths, tasks
+from histotailor.study.costs import timed_entry
 from histotailor.study.pool import pool_tiles
 from histotailor.study.starting_weights import checkpoint_contents
 from histotailor.study.study import Study
@@ -22,6 +23,7 @@ from histotailor.tiles.view import View
 from histotailor.training.batches import batches
 from histotailor.training.device import Device
 from histotailor.training.loop import Metrics, fit
+from histotailor.training.settings import Recipe
 
 EXAMPLES = 4
 # With a fixed number of samples, a run opens this many images for each, however large the pool is.
@@ -41,17 +43,22 @@ def starting_network(study: Study, method: str) -> Path:
     return study.store("pretrain", method).resumable(key, build)
 
 
-def pretrained_network(study: Study, method: str) -> Path | None:
+def pretrained_network(study: Study, method: str, teacher_targets: Path | None) -> Path | None:
     """The store's folder for an encoder that its task has trained. Ranks but the main one get None."""
     params, store, device = study.params, study.store("pretrain", method), study.hardware.device
     settings, recipe, seed = params.starting_encoder(method), params.pretraining_recipe(method), params.seed
     context, (kind, options) = tasks.context(study, method), tasks.task_of(params, method)
     views = [View(stain, context.size_px) for stain in (("he", "ihc") if kind.needs_ihc else ("he",))]
     most_rows = recipe.samples and max(FEWEST_ROWS, ROWS_FOR_EACH_SAMPLE * recipe.samples * recipe.epochs)
-    tiles = pool_tiles(kind.tiles, *views, most_rows=most_rows, seed=seed)
+    tiles = pool_tiles(kind.tiles, *views, most_rows=None if teacher_targets else most_rows, seed=seed)
+    if teacher_targets:
+        context = context._replace(teacher_targets=teacher_targets)
+        places = pd.read_parquet(teacher_targets / TAUGHT_PLACES).reset_index(names="taught")
+        tiles = tiles.with_rows(tiles.index.merge(places))
     geometry = {"regions": context.cells, "zooms": context.fields_um}.get(kind.tiles)
     start = (settings.model_copy(update={"whiten": None}), checkpoint_contents(study, settings), seed)
-    key = (start, kind.__qualname__, options, context.stain, geometry, recipe, tiles.contents())
+    key: tuple = (start, kind.__qualname__, options, context.stain, geometry, recipe, tiles.contents())
+    key = (*key, teacher_targets and teacher_targets / TARGETS)
 
     def log(metrics: Metrics) -> None:
         if device.ranks.is_main:
@@ -65,7 +72,7 @@ def pretrained_network(study: Study, method: str) -> Path | None:
         if usable.empty:
             cause = f"no patient outside the test set has {kind.tiles} to pretrain on"
             raise refusal(f"methods.{method}", cause, f"See {paths.TILES / kind.tiles}/thumbnails.")
-        validates = tiles.index.patient.isin(validation_patients(usable, seed))
+        validates = tiles.index.patient.isin(validation_patients(usable, seed, recipe))
         train, validation = (
             tiles.with_rows(tiles.index[~validates]),
             tiles.with_rows(tiles.index[validates]),
@@ -80,16 +87,20 @@ def pretrained_network(study: Study, method: str) -> Path | None:
 
     is_done = device.ranks.broadcast(store.entry(key).exists())
     if device.ranks.is_main:
-        return store.resumable(key, build)
+        return timed_entry(store, key, build, study.hardware)
     if not is_done:
         build(None)
     return None
 
 
-def validation_patients(patients: Iterable[str], seed: int) -> set[str]:
-    """A fifth of them. A lone patient is kept for training."""
+def validation_patients(patients: Iterable[str], seed: int, recipe: Recipe) -> set[str]:
+    """A fifth of them if they steer the training, and a few if they only give a curve.
+
+    A lone patient is kept for training.
+    """
     order = sorted(set(patients), key=lambda patient: stable_fraction("pretraining", seed, caseless(patient)))
-    return set(order[: max(1, round(len(order) / 5))]) if len(order) > 1 else set()
+    share = 0.2 if recipe.is_steered_by_validation else 0.05
+    return set(order[: max(1, round(len(order) * share))]) if len(order) > 1 else set()
 
 
 @torch.no_grad()

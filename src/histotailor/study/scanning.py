@@ -13,14 +13,15 @@ from histotailor.cohort.inventory import Inventory
 from histotailor.cohort.readings import slides_to_map
 from histotailor.cohort.survey import PreviousSurvey, Survey, survey
 from histotailor.fingerprint import fingerprint
+from histotailor.models.foundation import FOUNDATION_MODELS
 from histotailor.problems import InputError, Problem, Problems
 from histotailor.spreadsheet import write_csv
 from histotailor.store import digest
 from histotailor.study import needs, ownership, paths, phantom, stage_fingerprints
 from histotailor.study.class_names import resolve_class_names
 from histotailor.study.config import PHANTOM
+from histotailor.study.controls import note_unlike_controls
 from histotailor.study.method_profiles import MethodProfile, stored_profiles
-from histotailor.study.methods import note_unlike_controls
 from histotailor.study.sources import cohort_locations
 from histotailor.study.starting_weights import checkpoint_contents
 from histotailor.study.study import Study
@@ -50,6 +51,8 @@ def examine(study: Study, problems: Problems) -> Scan:
         code |= stage_fingerprints.current(study)
         for method in params.methods:
             weights = checkpoint_contents(study, params.encoder_of(method))
+            # What a foundation model's name stands for is in no parameter that DVC watches.
+            weights += [digest(FOUNDATION_MODELS[method])] if method in FOUNDATION_MODELS else []
             code[f"pretrain-{method}"] = digest(code.pop(f"pretrain@{method}"), weights)
         profiles = stored_profiles(study, code)
     problems.extend(ownership.endangered(params, study.local, Path(), study.root))
@@ -77,6 +80,7 @@ def examine(study: Study, problems: Problems) -> Scan:
     for method in params.methods:
         if params.encoder_of(method).is_whitened and (name := f"pretrain-{method}") in code:
             code[name] = digest(code[name], study.code("whitening"), cohort.size_um)
+    code |= _with_teachers(study, code, cohort.size_um)
     note_unlike_controls(params, of_cohort)
     to_map = slides_to_map(cohort, of_cohort)
     problems[:] = dict.fromkeys([*problems, *of_cohort])
@@ -123,6 +127,16 @@ def describe(cohort: Cohort) -> str:
         f"{slides} slides, {len(cohort.files) - slides} tile images and {len(cohort.labels)} labels, "
         f"of {len(patients)} {'cases' if cohort.split_by == 'cases' else 'patients'} ({roles})."
     )
+
+
+def _with_teachers(study: Study, code: dict[str, str], size_um: float | None) -> dict[str, str]:
+    """The fingerprint of a student's stage covers its teachers, whose parameters DVC watches elsewhere."""
+    params, changed = study.params, {}
+    for method in params.methods:
+        if (teachers := params.teachers_of(method)) and (name := f"pretrain-{method}") in code:
+            taught_by = [(params.method(teacher), code.get(f"pretrain-{teacher}")) for teacher in teachers]
+            changed[name] = digest(code[name], taught_by, study.code("teaching"), size_um)
+    return changed
 
 
 def _pinned(study: Study, cohort: Cohort, problems: Problems) -> Cohort:

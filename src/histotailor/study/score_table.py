@@ -2,6 +2,7 @@
 
 from histotailor.models.card import ModelCard
 from histotailor.problems import Problem, refusal
+from histotailor.report.gains import gain_cells, gain_sentences
 from histotailor.report.verdict import deployed, score_name, verdict
 from histotailor.spreadsheet import read_csv
 from histotailor.study import paths
@@ -42,6 +43,13 @@ def show() -> None:
         else []
     )
     console.print(" ".join([*verdict(comparison[shown]), *best]) + "\n")
+    if paths.GAINS.exists():  # results of release 0.2.0 have none
+        gains = read_csv(paths.GAINS)
+        gains = gains[gains.split == headline_split(scores.split)]
+        if sentences := gain_sentences(gains[gains.budget == largest_budget(scores)]):
+            console.print("\n".join(sentences) + "\n")
+        if gains.dropna(subset="gain").budget.nunique() > 1:
+            console.print(gain_cells(gains).drop(columns="cost", errors="ignore").to_string() + "\n")
     notes = scores.dropna(subset="note").drop_duplicates("class")
     report(
         Problem(f"class '{name}'", note, blocks=False) for name, note in notes[["class", "note"]].to_numpy()

@@ -53,7 +53,7 @@ class Study:
 
     def code(self, stage: str, method: str | None = None) -> str:
         """The fingerprint of a stage, or of a module of `study`, with that of a method's task."""
-        task = self.params.methods[method].task if method else None
+        task = self.params.method(method).task if method else None
         module = f"histotailor.{'stages' if stage in STAGES else 'study'}.{stage}"
         code = fingerprint(module, *([task["_target_"].rpartition(".")[0]] if task else []))
         return self.release.kept.get(code, code) if self.release else code

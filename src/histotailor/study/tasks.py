@@ -21,7 +21,7 @@ def context(study: Study, name: str) -> Context:
 
 def task_of(params: Params, name: str) -> tuple[type[Pretext], Settings]:
     """The class and the options of a method that has a task."""
-    options, where = dict(params.methods[name].task or {}), f"{PARAMS}: methods.{name}.task"
+    options, where = dict(params.method(name).task or {}), f"{PARAMS}: methods.{name}.task"
     target = options.pop("_target_")
     try:
         task = instantiate({"_target_": target, "_partial_": True}).func
@@ -30,4 +30,7 @@ def task_of(params: Params, name: str) -> tuple[type[Pretext], Settings]:
         raise refusal(where, cause, "Correct _target_.") from None
     if not (isinstance(task, type) and issubclass(task, Pretext)) or isabstract(task):
         raise refusal(where, f"{target} is not a Pretext with a forward")
+    if task.needs_teacher != bool(params.method(name).teacher):
+        cause = "needs a teacher" if task.needs_teacher else "learns from no teacher"
+        raise refusal(where, f"{target} {cause}", f"Correct methods.{name}.teacher.")
     return task, task.Options.parse(options, PARAMS, "methods", name, "task")

@@ -107,6 +107,7 @@ class Tracker:
                 job_type=self._name.partition("@")[0],
                 group=os.environ.get("DVC_EXP_NAME") or f"params-{digest(values)[:8]}",
                 config=values,
+                reinit="create_new",  # the report has several open at once
                 settings=wandb.Settings(**PRIVATE, symlink=False, silent=True, init_timeout=20),
             )
         return self._run if self._on else None

@@ -12,6 +12,7 @@ from histotailor.models.card import WEIGHTS, WHITENING, EncoderCard
 from histotailor.problems import refusal
 from histotailor.store import link
 from histotailor.study import paths
+from histotailor.study.costs import timed_entry
 from histotailor.study.patches import patch_places, pool_patches
 from histotailor.study.study import Study
 from histotailor.terminal import console
@@ -21,8 +22,10 @@ MOST_PATCHES = 1024
 PERTURBATIONS = 3  # of each patch
 
 
-def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: float | None) -> Tiles:
-    """Puts the whitening in the encoder's folder, and returns the patches that it was learnt from."""
+def add_whitening(
+    study: Study, method: str, encoder_folder: Path, size_um: float | None
+) -> tuple[Path, Tiles]:
+    """Puts the whitening in the encoder's folder, and returns its entry in the store and its patches."""
     settings = EncoderCard.load(encoder_folder).encoder
     view = settings.view(size_um, study.params.tile.size_px)
     if not (patches := pool_patches(view, MOST_PATCHES)):
@@ -42,6 +45,7 @@ def add_whitening(study: Study, method: str, encoder_folder: Path, size_um: floa
         Whitening.learn(np.stack(variants, 1), tiles).save(folder / WHITENING)
 
     key = ([store.folder_of(extractor.key).name for extractor in passes], patches.index[["digest"]])
-    link(study.store("whitening").resumable(key, build), encoder_folder)
+    entry = timed_entry(study.store("whitening"), key, build, study.hardware)
+    link(entry / WHITENING, encoder_folder / WHITENING)
     console.print(f"The whitening of {method} is from {len(patches):,} unlabelled patches.")
-    return patches
+    return entry, patches

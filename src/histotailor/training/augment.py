@@ -5,6 +5,7 @@ from kornia.color import rgb_to_grayscale
 from kornia.filters import gaussian_blur2d
 from kornia.geometry.transform import get_affine_matrix2d, warp_affine
 from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
 
 from histotailor.models.variants import turn_hue
 from histotailor.stain.settings import StainSettings
@@ -23,6 +24,13 @@ def mirror(images: Tensor, symmetry: Tensor) -> Tensor:
     images = torch.where(across, images.flip(-1), images)
     images = torch.where(down, images.flip(-2), images)
     return torch.where(transpose, images.mT, images)
+
+
+def cropped(images: Tensor, crops: Tensor, size_px: int) -> Tensor:
+    """Parts of images [N, 3, H, W]. A crop [2, 3] maps a part's coordinates, from −1 to 1, to its image's."""
+    with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
+        grid = affine_grid(crops, [len(images), 3, size_px, size_px], align_corners=False)
+        return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def augment(tiles: Tensor, stains: Tensor, settings: Augmentation, stain: StainSettings) -> Tensor:

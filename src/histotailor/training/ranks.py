@@ -3,11 +3,21 @@
 import atexit
 import os
 from dataclasses import dataclass
-from typing import Self
+from datetime import timedelta
+from functools import cache
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
+
+T = TypeVar("T")
+
+
+@cache
+def _patient_group() -> Any:
+    """NCCL's group gives up after ten minutes."""
+    return distributed.new_group(backend="gloo", timeout=timedelta(days=7))
 
 
 @dataclass(frozen=True)
@@ -22,17 +32,18 @@ class Ranks:
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if on_gpu else "gloo")
             atexit.register(distributed.destroy_process_group)
+            _patient_group()  # made now, since every rank must be there
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def broadcast(self, value: bool) -> bool:
-        """The main rank's value."""
+    def broadcast(self, value: T) -> T:
+        """The main rank's value. The others wait for it however long that rank works alone."""
         values = [value]
         if self.world_size > 1:
-            distributed.broadcast_object_list(values)
+            distributed.broadcast_object_list(values, group=_patient_group())
         return values[0]
 
     def mean(self, values: dict[str, Tensor]) -> dict[str, Tensor]:

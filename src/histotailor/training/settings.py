@@ -1,6 +1,6 @@
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from histotailor.settings import Settings
 
@@ -24,6 +24,10 @@ class Recipe(Settings):
     patience: int | None = Field(default=None, ge=1)
     """Stop after this many epochs without a better validation loss, and keep the best weights. Null trains to
     the end and keeps the last."""
+
+    @property
+    def is_steered_by_validation(self) -> bool:
+        return bool(self.patience) or self.schedule == "plateau"
 
 
 class Augmentation(Settings):
@@ -51,3 +55,12 @@ class Augmentation(Settings):
     """The probability of losing colour."""
     blur: float = Field(default=0, ge=0, le=1)
     """The probability of a Gaussian blur."""
+
+
+def _in_place(changes: Augmentation) -> Augmentation:
+    if changes.flips or changes.turns or any(changes.rotation) or changes.crop < 1:
+        raise ValueError("this would move the input away from its target: change only its colours")
+    return changes
+
+
+InPlaceAugmentation = Annotated[Augmentation, AfterValidator(_in_place)]

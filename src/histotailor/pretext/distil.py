@@ -1,0 +1,96 @@
+"""Feature distillation: a small student learns what a teacher sees in the lab's own tiles.
+
+The student sees the teacher's crop in other colours and another orientation, and regresses the principal
+components of the teacher's features. Its finer feature maps regress the teacher's patch tokens.
+"""
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, mse_loss
+
+from histotailor.pretext.base import TARGETS, Context, Pretext
+from histotailor.settings import Settings
+from histotailor.training.augment import augment, cropped, mirror, symmetries
+from histotailor.training.settings import Augmentation, InPlaceAugmentation
+from histotailor.training.task import Batch, Plan
+
+TOKEN_MAPS = slice(-3, -1)  # of a convolutional network, the maps at an eighth and a sixteenth of its input
+
+
+class DistilOptions(Settings):
+    teacher_passes: PositiveInt = 8192  # crops that the teacher sees
+    augment: InPlaceAugmentation = Augmentation(
+        stain=0.5, brightness=0.2, contrast=0.3, saturation=0.4, hue=0.08, grey=0.1
+    )
+    token_weight: NonNegativeFloat = 0.25
+
+
+class Distil(Pretext):
+    """The student predicts its teacher's features of a crop, which it sees in other colours."""
+
+    Options = DistilOptions
+    tiles = "patches"
+    needs_teacher = True
+
+    def __init__(self, context: Context, **options: object) -> None:
+        super().__init__(context, **options)
+        assert context.teacher_targets
+        # Each is [draws, patches, ...]. They are no buffers, which ranks would exchange at every step.
+        self.targets = load_file(context.teacher_targets / TARGETS)
+        self.size_px = context.encoder.size_px or context.size_px
+        with torch.no_grad():
+            maps = self.encoder.eval().pyramid(torch.zeros(1, 3, self.size_px, self.size_px))
+        self.head = nn.Linear(self.encoder.features, self.targets["features"].shape[2])
+        self.token_heads = nn.ModuleList(
+            nn.Conv2d(level.shape[1], self.targets["tokens"].shape[2], 1) for level in _token_maps(maps)
+        )
+        for weight in (*self.head.parameters(), *self.token_heads.parameters()):
+            nn.init.zeros_(weight)  # or their first errors would spoil the published weights
+        self.train()
+
+    def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
+        """The target is the number of one of the patch's crops among all that the teacher saw."""
+        draws, patches = self.targets["crops"].shape[:2]
+        numbers = rng.integers(draws, size=len(index)) * patches + index.taught.to_numpy()
+        return Plan(np.arange(len(index))[:, None], numbers)
+
+    def lesson(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The student's images, and the teacher's features and tokens."""
+        self.targets = {name: part.to(batch.images.device) for name, part in self.targets.items()}
+        crops, features, tokens = (
+            self.targets[name].flatten(0, 1)[batch.targets].float()
+            for name in ("crops", "features", "tokens")
+        )
+        symmetry = symmetries(len(crops), crops.device)
+        tiles = mirror(cropped(batch.images[:, 0].float(), crops, self.size_px).round().byte(), symmetry)
+        images = augment(tiles, batch.stains[:, 0], self.options.augment, self.context.stain)
+        return images, features, mirror(tokens, symmetry)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        # A CPU trains depthwise convolutions faster in float32 than in bfloat16.
+        with torch.autocast("cpu", enabled=False):
+            images, wanted_features, wanted_tokens = self.lesson(batch)
+            features, maps = self.encoder.with_pyramid(images)
+            parts = [head(level) for head, level in zip(self.token_heads, _token_maps(maps), strict=True)]
+            tokens = torch.stack(
+                [interpolate(part, wanted_tokens.shape[2:], mode="bilinear") for part in parts]
+            )
+            feature_error = mse_loss(self.head(features).float(), wanted_features)
+            token_error = mse_loss(tokens.sum(0).float(), wanted_tokens)
+        loss = feature_error + self.options.token_weight * token_error
+        return {"loss": loss, "feature_error": feature_error, "token_error": token_error}
+
+    def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
+        tiles = interpolate(batch.images[:, 0] / 255, self.size_px, mode="bilinear", antialias=True)
+        return torch.stack([tiles, self.lesson(batch)[0]], 1), ["a tile, and what the student sees"] * len(
+            tiles
+        )
+
+
+def _token_maps(pyramid: list[Tensor]) -> list[Tensor]:
+    """A transformer has only its last."""
+    return [level for level in pyramid[TOKEN_MAPS] if level.shape[1]] or pyramid[-1:]
