@@ -8,7 +8,7 @@ from helpers import REPOSITORY, tiny_transformer
 
 from histotailor.problems import InputError, Problems
 from histotailor.study.config import Local, Params, read_yaml
-from histotailor.study.controls import note_unlike_controls
+from histotailor.study.controls import control_of, note_unlike_controls
 from histotailor.study.method_profiles import build_methods
 from histotailor.study.methods import method_settings
 from histotailor.study.presets import preset, write_preset
@@ -206,3 +206,26 @@ def test_a_params_file_of_the_first_release_has_every_key_that_dvc_asks_for():
             if "$" not in key:
                 *parents, last = key.split(".")
                 assert last in reduce(dict.get, parents, old), (name, key)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("laptop", {"dinov2": "dinov2-plain"}),
+        ("fast", {"dinov2": "dinov2-plain", "student": "student-untaught"}),
+        ("gpu", {"dinov2": "dinov2-plain", "dino": "dinov2", "match": "scratch", "imagenet": "scratch"}),
+        ("demo", dict.fromkeys(("contained", "grid", "stain"), "scratch")),
+        ("compare", dict.fromkeys(("contained", "grid", "stain", "match"), "scratch")),
+    ],
+)
+def test_each_pretrained_method_has_its_own_control(study, name, expected):
+    found = write_preset(name, [], study)
+    controls = {
+        key: control_of(found, key, method_settings(found, key).protocols[0]) for key in found.methods
+    }
+    assert {key: control for key, control in controls.items() if control} == expected
+
+
+@pytest.mark.parametrize("change", ["finetune={rate: 0.1}", "encoder={size_px: 32}", "protocols=[linear]"])
+def test_a_method_that_differs_in_more_than_its_pretraining_is_no_control(study, change):
+    assert control_of(write_preset("demo", [f"methods.scratch.{change}"], study), "grid", "finetune") is None

@@ -33,6 +33,7 @@ PARTS = [
     "predict",
     "evaluate",
     "default",
+    "fast",
     "stored",
     "relabel",
     "laptop",
@@ -239,19 +240,18 @@ class Bench:
         command("dvc", "repro", folder=(study := inputs.study(self.folder / "laptop", "laptop", *cohort)))
         return study, tiles
 
+    def _mapping(self, model: Path, slide: Path) -> Result:
+        seconds = cpu_seconds(
+            lambda: command("histotailor", "predict", model, slide, "--out", self._fresh("out"))
+        )
+        return Result(len(pd.read_csv(next(self.folder.glob("out/*.tiles.csv")))), seconds)
+
+    def _plain_loop(self, slide: Path, mixed: bool) -> Result:
+        return Result(32**2, cpu_seconds(lambda: call("recipe.embed", slide, 32, mixed)))
+
     def default(self) -> None:
         model = self._labelled_study[0] / "data/models/best"
         (slide,) = inputs.slides(self.folder / "slides", self.data, 0.5, 1, 16, varied=True)
-
-        def ours(model: Path) -> Result:
-            seconds = cpu_seconds(
-                lambda: command("histotailor", "predict", model, slide, "--out", self._fresh("out"))
-            )
-            return Result(len(pd.read_csv(next(self.folder.glob("out/*.tiles.csv")))), seconds)
-
-        def plain(mixed: bool) -> Result:
-            return Result(32**2, cpu_seconds(lambda: call("recipe.embed", slide, 32, mixed)))
-
         for mixed in (True, False) if cpu_has_bfloat16() else (False,):
             card = shutil.copytree(model, self._fresh("model")) / "card.json"
             card.write_text(
@@ -259,9 +259,40 @@ class Bench:
                     '"mixed_precision": true', f'"mixed_precision": {str(mixed).lower()}'
                 )
             )
-            contestants = {"histotailor": partial(ours, card.parent), "the plain loop": partial(plain, mixed)}
+            contestants = {
+                "histotailor": partial(self._mapping, card.parent, slide),
+                "the plain loop": partial(self._plain_loop, slide, mixed),
+            }
             title = f"The default model in {'bfloat16' if mixed else 'float32'}, whole commands, by CPU time"
             race(title, contestants, self.repeats)
+
+    def fast(self) -> None:
+        """The student is hardly trained, since its speed does not depend on its weights."""
+        paths = inputs.slides(self.folder / "lab", self.data, 0.5, 12, 8)
+        table = pd.DataFrame(
+            product([path.name for path in paths], [0, 512], [0]), columns=["path", "x", "y"]
+        )
+        table.assign(label=["a", "b"] * len(paths)).to_csv(labels := self.folder / "few.csv", index=False)
+        cohort = f"cohort.slides={paths[0].parent}", f"cohort.labels={labels}", "cohort.patient_pattern=.*"
+        brief = (
+            "patches.per_slide=4",
+            "methods.student.task.teacher_passes=32",
+            "methods.student.pretrain={samples: 32}",
+        )
+        study = inputs.study(self.folder / "fast", "fast", *cohort, *brief)
+        command("dvc", "repro", "evaluate", folder=study)
+        small, large = (
+            inputs.slides(self.folder / "slides", self.data, 0.5, 1, side, varied=True)[0]
+            for side in (16, 32)
+        )
+        contestants = {
+            f"histotailor, {tiles} tiles": partial(self._mapping, study / "data/models/best", slide)
+            for tiles, slide in (("4,096", large), ("1,024", small))
+        }
+        for mixed in (True, False) if cpu_has_bfloat16() else (False,):
+            name = f"the plain loop, {'bfloat16' if mixed else 'float32'}"
+            contestants[name] = partial(self._plain_loop, small, mixed)
+        race("The model of `fast`, whole commands, by CPU time", contestants, self.repeats)
 
     def stored(self) -> None:
         models = self._labelled_study[0] / "data/models"

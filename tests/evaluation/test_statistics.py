@@ -5,6 +5,7 @@ from scipy import stats
 from sklearn.metrics import f1_score
 from verdicts import rates
 
+from histotailor.evaluation.gains import gains, labels_needed
 from histotailor.evaluation.scores import by_group, score, with_probabilities
 from histotailor.evaluation.statistics import compare, replicates, t_tests
 from histotailor.report.verdict import verdict
@@ -117,3 +118,29 @@ def test_groups_are_scored_apart_and_a_class_that_one_lacks_is_missing():
     )
     assert np.isnan(found["kind", "frozen", "b"])
     assert found["kind", "frozen", "macro"] == found["kind", "frozen", "a"]
+
+
+def test_a_gain_is_the_paired_gap_to_the_control():
+    table = predictions({"own": 0.8, "other": 0.6})
+    samples = replicates(table, CLASSES, "macro")
+    (budget,) = set(table.budget)
+    (protocol,) = set(table.protocol)
+    row = gains(samples, {("other", protocol): "own"}, {budget: 100}).iloc[0]
+    gap = compare(samples, "macro").set_index("method").loc["other"]
+    assert (row.gain, row.low, row.high) == pytest.approx((gap.gap, gap.gap_low, gap.gap_high))
+    assert row.gain < 0 and pd.isna(row.control_labels)
+
+
+@pytest.mark.parametrize(
+    ("score", "expected"),
+    [
+        (0.55, (100, "about")),  # half way, in the logarithm
+        (0.6, (200, "about")),
+        (0.65, (400 * 2 ** (2 / 3), "about")),  # past a dip
+        (0.4, (50, "at most")),
+        (0.71, (800, "over")),
+    ],
+)
+def test_the_labels_that_a_gain_is_worth_are_read_off_the_controls_curve(score, expected):
+    count, bound = labels_needed({200: 0.6, 50: 0.5, 400: 0.55, 800: 0.7, 1600: np.nan}, score)
+    assert (count, bound) == (pytest.approx(expected[0]), expected[1])
