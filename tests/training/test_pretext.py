@@ -12,12 +12,15 @@ from histotailor.models.encoder import Encoder
 from histotailor.models.variants import turn_hue
 from histotailor.pretext.autoencoder import Autoencoder, AutoencoderIHC
 from histotailor.pretext.contained import Contained, other_regions
+from histotailor.pretext.contained_pairs import ContainedPairs
 from histotailor.pretext.grid import Grid
+from histotailor.pretext.grid_pairs import GridPairs
 from histotailor.pretext.magnification import JigMag, Magnification
 from histotailor.pretext.match import Match
 from histotailor.pretext.siamese import BYOL, SimSiam
 from histotailor.pretext.stacked import StackedViews
 from histotailor.pretext.stain import Stain
+from histotailor.pretext.stain_pairs import StainPairs
 from histotailor.slides import Slide, zooms
 from histotailor.slides.settings import ZoomSettings
 from histotailor.slides.tissue import Tissue
@@ -200,7 +203,11 @@ def test_a_crop_stays_inside_the_tile_and_keeps_its_share():
 
 
 @pytest.mark.parametrize(
-    "kind", [Contained, Grid, Stain, Magnification, JigMag, BYOL, SimSiam, Autoencoder, AutoencoderIHC, Match]
+    "kind",
+    [
+        *(Contained, Grid, Stain, Magnification, JigMag, BYOL, SimSiam, Autoencoder, AutoencoderIHC),
+        *(Match, ContainedPairs, GridPairs, StainPairs),
+    ],
 )
 @pytest.mark.parametrize("device", ["cpu", "meta", "cuda"])
 def test_each_task_reaches_every_weight_of_its_encoder(kind, device):
@@ -208,7 +215,7 @@ def test_each_task_reaches_every_weight_of_its_encoder(kind, device):
         pytest.skip("needs a GPU")
     options = {"augment": EVERYTHING} if issubclass(kind, StackedViews) else {}
     task = kind(CONTEXT._replace(size_px=56), **options).to(device)
-    views = task.stacked + task.needs_ihc + (kind is Match)
+    views = task.stacked + task.needs_ihc + issubclass(kind, Match | GridPairs)
     images = torch.randint(256, (4, views, 3, 56, 56), dtype=torch.uint8)
     batch = Batch(*(part.to(device) for part in (images, REFERENCE.expand(4, views, 3, 2), torch.arange(4))))
     task(batch)["loss"].backward()
@@ -225,3 +232,34 @@ def test_match_picks_each_tiles_own_region_and_each_regions_own_tile():
     torch.testing.assert_close(
         task(Batch(images, REFERENCE.expand(5, 2, 3, 2), torch.zeros(5)))["loss"], expected
     )
+
+
+def test_contained_pairs_counts_two_tiles_of_one_region_as_inside_it():
+    task = ContainedPairs(CONTEXT)
+    cosines = torch.tensor([[0.9, 0.8, 0.1], [0.6, 0.7, 0.9], [0.0, 0.2, 0.5]])
+    task.cosines = lambda images: cosines
+    images = torch.zeros(3, 2, 3, 32, 32, dtype=torch.uint8)
+    found = task(Batch(images, REFERENCE.expand(3, 2, 3, 2), torch.tensor([7, 7, 4])))
+    signs = torch.tensor([[1, 1, -1], [1, 1, -1], [-1, -1, 1]])
+    torch.testing.assert_close(found["loss"], -(signs * (10 * cosines - 7)).sigmoid().log().sum() / 3)
+    assert found["accuracy"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("cells", [2, 3])
+def test_grid_pairs_is_solved_by_an_encoder_that_sees_each_cells_colour(cells):
+    torch.manual_seed(0)
+    task = GridPairs(CONTEXT._replace(cells=cells), augment={})
+    task.encoder.pyramid, task.projector = lambda images: [images - 0.5], torch.nn.Identity()
+    regions, targets = torch.randint(256, (16, 3, cells, cells)), torch.randint(cells**2, (16,))
+    tiles = regions.flatten(2)[torch.arange(16), :, targets][..., None, None].expand_as(regions)
+    batch = Batch(torch.stack([tiles, regions], 1).byte(), REFERENCE.expand(16, 2, 3, 2), targets)
+    assert task(batch)["accuracy"] == 1
+
+
+def test_stain_pairs_shows_each_stain_alone():
+    amounts = torch.zeros(2, 32, 32)
+    amounts[0, :8], amounts[1, -8:] = 1, 1
+    tile = (255 * torch.exp(-torch.einsum("cs,shw->chw", REFERENCE, amounts))).byte()
+    batch = Batch(tile[None, None], REFERENCE.expand(1, 1, 3, 2), torch.zeros(1))
+    images = StainPairs(CONTEXT, augment={}).stain_images(batch)
+    assert torch.equal(images[:, 0] < 0.7, amounts > 0)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from histotailor.models.encoder import Encoder
@@ -46,6 +47,13 @@ class Pretext(Task):
     def stacked(self) -> int:
         """How many images the encoder takes at once, stacked by channel."""
         return 1
+
+    @torch.no_grad()
+    def pyramid_widths(self, size_px: int) -> list[int]:
+        """The channels of each of the encoder's feature maps of an image of that size, from fine to coarse."""
+        maps = self.encoder.eval().pyramid(torch.zeros(1, 3, size_px, size_px))
+        self.encoder.train()
+        return [level.shape[1] for level in maps]
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
         """By default, each tile with tissue that has the scale of the labels."""

@@ -18,8 +18,6 @@ from histotailor.training.augment import augment, cropped, mirror, symmetries
 from histotailor.training.settings import Augmentation, InPlaceAugmentation
 from histotailor.training.task import Batch, Plan
 
-TOKEN_MAPS = slice(-3, -1)  # of a convolutional network, the maps at an eighth and a sixteenth of its input
-
 
 class DistilOptions(Settings):
     teacher_passes: PositiveInt = 8192  # crops that the teacher sees
@@ -42,15 +40,15 @@ class Distil(Pretext):
         # Each is [draws, patches, ...]. They are no buffers, which ranks would exchange at every step.
         self.targets = load_file(context.teacher_targets / TARGETS)
         self.size_px = context.encoder.size_px or context.size_px
-        with torch.no_grad():
-            maps = self.encoder.eval().pyramid(torch.zeros(1, 3, self.size_px, self.size_px))
         self.head = nn.Linear(self.encoder.features, self.targets["features"].shape[2])
+        widths, token_width = self.pyramid_widths(self.size_px), self.targets["tokens"].shape[2]
+        # Of a convolutional network, the maps at an eighth and a sixteenth. A transformer has only its last.
+        self.token_levels = [level for level in range(len(widths))[-3:-1] if widths[level]] or [-1]
         self.token_heads = nn.ModuleList(
-            nn.Conv2d(level.shape[1], self.targets["tokens"].shape[2], 1) for level in _token_maps(maps)
+            nn.Conv2d(widths[level], token_width, 1) for level in self.token_levels
         )
         for weight in (*self.head.parameters(), *self.token_heads.parameters()):
             nn.init.zeros_(weight)  # or their first errors would spoil the published weights
-        self.train()
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
         """The target is the number of one of the patch's crops among all that the teacher saw."""
@@ -75,7 +73,9 @@ class Distil(Pretext):
         with torch.autocast("cpu", enabled=False):
             images, wanted_features, wanted_tokens = self.lesson(batch)
             features, maps = self.encoder.with_pyramid(images)
-            parts = [head(level) for head, level in zip(self.token_heads, _token_maps(maps), strict=True)]
+            parts = [
+                head(maps[level]) for head, level in zip(self.token_heads, self.token_levels, strict=True)
+            ]
             tokens = torch.stack(
                 [interpolate(part, wanted_tokens.shape[2:], mode="bilinear") for part in parts]
             )
@@ -89,8 +89,3 @@ class Distil(Pretext):
         return torch.stack([tiles, self.lesson(batch)[0]], 1), ["a tile, and what the student sees"] * len(
             tiles
         )
-
-
-def _token_maps(pyramid: list[Tensor]) -> list[Tensor]:
-    """A transformer has only its last."""
-    return [level for level in pyramid[TOKEN_MAPS] if level.shape[1]] or pyramid[-1:]

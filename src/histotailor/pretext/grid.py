@@ -22,9 +22,18 @@ class Grid(StackedViews):
         return [f"row {row}, column {column}" for row in numbers for column in numbers]
 
     def plan(self, index: pd.DataFrame, rng: np.random.Generator) -> Plan:
-        tiles, views = cells_and_views(index)
-        return Plan(np.stack([tiles, views], 1), index.cell.to_numpy(np.int64)[tiles])
+        return cell_plan(index)
 
     def mirrored(self, targets: Tensor, symmetry: Tensor) -> Tensor:
-        marked = one_hot(targets, self.context.cells**2).unflatten(1, (self.context.cells, -1))
-        return mirror(marked, symmetry).flatten(1).argmax(1)
+        return mirrored_cells(targets, symmetry, self.context.cells)
+
+
+def cell_plan(index: pd.DataFrame) -> Plan:
+    tiles, views = cells_and_views(index)
+    return Plan(np.stack([tiles, views], 1), index.cell.to_numpy(np.int64)[tiles])
+
+
+def mirrored_cells(numbers: Tensor, symmetry: Tensor, cells: int) -> Tensor:
+    """Where those cells are once their regions of cells × cells have been mirrored."""
+    marked = one_hot(numbers, cells**2).unflatten(1, (cells, -1))
+    return mirror(marked, symmetry).flatten(1).argmax(1)

@@ -1,6 +1,5 @@
 """Ding et al. 2023: predict a tile's eosin image from its haematoxylin image."""
 
-import torch
 from pydantic import Field, PositiveInt
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
@@ -26,13 +25,10 @@ class Stain(Translation):
 
     def __init__(self, context: Context, **options: object) -> None:
         super().__init__(context, **options)
-        with torch.no_grad():
-            maps = self.encoder.eval().pyramid(torch.zeros(1, 3, context.size_px, context.size_px))
-        levels, given = [level.shape[1] for level in maps], self.options.channels
+        levels, given = self.pyramid_widths(context.size_px), self.options.channels
         channels = (given[:1] * len(levels) + given)[-len(levels) :]
         self.decoder = UnetDecoder([3, *levels], channels, n_blocks=len(channels))
         self.head = nn.Conv2d(channels[-1], 1, 3, padding=1)
-        self.train()
 
     def pair(self, batch: Batch) -> tuple[Tensor, ...]:
         """The haematoxylin and eosin images, each exp(−concentration)."""
