@@ -5,7 +5,7 @@ student:
     _target_: histotailor.pretext.distil.Distil
   teacher: dinov2
   encoder: &student {name: mobilenetv3_large_100.ra_in1k, pretrained: true, size_px: 112, whiten: true}
-  pretrain: {rate: 0.002, epochs: 4, samples: 8192}
+  pretrain: {rate: 0.002, epochs: 4, samples: 4096}
   protocols: [linear]
   finetune: {linear_c: 0.001}
 # Its control.

@@ -50,7 +50,7 @@ class Pretext(Task):
 
     @torch.no_grad()
     def pyramid_widths(self, size_px: int) -> list[int]:
-        """The channels of each of the encoder's feature maps of an image of that size, from fine to coarse."""
+        """The channels of the encoder's feature maps of an image of that size, from fine to coarse."""
         maps = self.encoder.eval().pyramid(torch.zeros(1, 3, size_px, size_px))
         self.encoder.train()
         return [level.shape[1] for level in maps]

@@ -22,7 +22,7 @@ from histotailor.training.task import Batch, Plan
 class DistilOptions(Settings):
     teacher_passes: PositiveInt = 8192  # crops that the teacher sees
     augment: InPlaceAugmentation = Augmentation(
-        stain=0.5, brightness=0.2, contrast=0.3, saturation=0.4, hue=0.08, grey=0.1
+        stain=0.7, brightness=0.35, contrast=0.8, saturation=0.7, hue=0.1, grey=0.1
     )
     token_weight: NonNegativeFloat = 0.25
 
