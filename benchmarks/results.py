@@ -135,9 +135,8 @@ def table(part: str) -> None:
     for pair in dict.fromkeys(pairs):
         if {pair[:2], pair[2:]} <= set(samples):
             print("{} at {} − {} at {}:".format(*pair), shown(samples[pair[:2]] - samples[pair[2:]]))
-    print(
-        "The first seed's minutes:", gains.groupby(["method", "hardware"]).minutes.first().round(1).to_dict()
-    )
+    minutes = gains.round({"minutes": 1}).groupby(["method", "hardware"]).minutes.unique()
+    print(f"Each seed's minutes. Later seeds reuse the first one's passes.\n{minutes.to_string()}")
 
     if part.startswith("prostate"):  # each class's recall at each site, by slide
         right = (every.label == every.predicted).groupby(

@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -22,6 +24,15 @@ from histotailor.tiles.tiles import Tiles
 REPOSITORY = Path(__file__).parent.parent
 TINY = EncoderSettings(name="resnet10t", arguments={"channels": [8, 8, 16, 16], "stem_width": 8})
 CONTEXT = Context(TINY, StainSettings(), 32, 2, [32, 64, 128, 256])
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
+RANKS_ENVIRONMENT = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests"), "GLOO_SOCKET_IFNAME": "lo"}
 SMALL = [
     f"encoder={TINY.model_dump_json()}",
     "tile={size_um: 128, size_px: 32}",

@@ -64,19 +64,26 @@ def stable_fraction(*parts: object) -> float:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yields a draft path that becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+def draft_path(folder: Path) -> Iterator[Path]:
+    """Yields a new path in the folder, and removes what is there at the end."""
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{uuid.uuid4().hex}.draft"
     try:
         yield draft
-        # Another process may have finished the same folder meanwhile.
-        if not path.is_dir():
-            draft.replace(path)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yields a draft path that becomes `path` if the block succeeds."""
+    with draft_path(path.parent) as draft:
+        yield draft
+        # Another process may have finished the same folder meanwhile.
+        if not path.is_dir():
+            draft.replace(path)
 
 
 def link(source: Path, target: Path) -> None:

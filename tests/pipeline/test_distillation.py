@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, command, make_study, run, tiny_transformer
+from helpers import RANKS_ENVIRONMENT, TINY, TORCHRUN, command, make_study, run, tiny_transformer
 from safetensors.numpy import load_file
 
 from histotailor import Model, load_results
@@ -140,3 +141,14 @@ def test_a_foundation_model_teaches_without_being_a_method():
     params = Params(methods={"student": {"task": DISTIL, "teacher": "virchow2"}})
     assert params.with_teachers() == ["student", "virchow2"] and list(params.methods) == ["student"]
     assert params.encoder_of("virchow2").name == "hf-hub:paige-ai/Virchow2"
+
+
+def test_two_ranks_share_one_teachers_targets(study):
+    for folder in (".store/teaching", ".store/pretrain", "data/pretrain"):
+        shutil.rmtree(study / folder)
+    edit(study, lambda values: values["methods"]["student"]["pretrain"].update(samples=64))
+    subprocess.run(
+        [*TORCHRUN, "-m", "histotailor", "stage", "pretrain", "student"], env=RANKS_ENVIRONMENT, check=True
+    )
+    assert len(list(study.glob(".store/teaching/*"))) == 1 and not list(study.glob(".store/*/.*.draft"))
+    assert len(pd.read_csv(paths.PRETRAIN / "student" / paths.HISTORY)) == 2

@@ -1,26 +1,14 @@
 """Two ranks over gloo, beside one process."""
 
-import os
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import REPOSITORY, make_study, region_tiles, run
+from helpers import RANKS_ENVIRONMENT, REPOSITORY, TORCHRUN, make_study, region_tiles, run
 from training.ranks_worker import train
 
 from histotailor.tiles import shard
-
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests"), "GLOO_SOCKET_IFNAME": "lo"}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +18,7 @@ def folder(phantom, tmp_path_factory):
     (folder / "stains").mkdir()
     shard.write_stains(folder / "stains/synthetic-000.arrow", tiles.stains())
     subprocess.run(
-        [*TORCHRUN, REPOSITORY / "tests/training/ranks_worker.py", folder], env=ENVIRONMENT, check=True
+        [*TORCHRUN, REPOSITORY / "tests/training/ranks_worker.py", folder], env=RANKS_ENVIRONMENT, check=True
     )
     return folder
 
@@ -60,6 +48,6 @@ def test_the_stage_runs_under_torchrun_and_writes_once(phantom, tmp_path, monkey
     monkeypatch.chdir(make_study(tmp_path, f"cohort.slides={phantom}/slides"))
     run("scan", "tile", "stain")
     command = [*TORCHRUN, "-m", "histotailor", "stage", "pretrain", "grid"]
-    assert subprocess.check_output(command, env=ENVIRONMENT, text=True).count("epoch 1") == 1
+    assert subprocess.check_output(command, env=RANKS_ENVIRONMENT, text=True).count("epoch 1") == 1
     assert (tmp_path / "data/pretrain/grid/model.safetensors").exists()
     assert len(list(tmp_path.glob(".store/pretrain/*"))) == 1

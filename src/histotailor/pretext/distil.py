@@ -7,7 +7,7 @@ components of the teacher's features. Its finer feature maps regress the teacher
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, mse_loss
@@ -20,7 +20,8 @@ from histotailor.training.task import Batch, Plan
 
 
 class DistilOptions(Settings):
-    teacher_passes: PositiveInt = 8192  # crops that the teacher sees
+    # How many crops the teacher sees. Each takes about 100 kB of memory while the targets are made.
+    teacher_passes: int = Field(default=8192, ge=2, le=250_000)
     augment: InPlaceAugmentation = Augmentation(
         stain=0.7, brightness=0.35, contrast=0.8, saturation=0.7, hue=0.1, grey=0.1
     )

@@ -83,7 +83,7 @@ class Params(Settings):
     zooms: ZoomSettings = ZoomSettings()
     """Concentric views, for `magnification` and `jigmag`."""
     patches: PatchSettings = PatchSettings()
-    """Random unlabelled tiles, for the autoencoders, the `cluster` protocol and whitening."""
+    """Random unlabelled tiles, for whitening, distillation, the autoencoders and the `cluster` protocol."""
     label: LabelSettings = LabelSettings()
     """How annotations become tiles."""
     stain: StainSettings = StainSettings()

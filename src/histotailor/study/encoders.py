@@ -1,13 +1,12 @@
 """Makes a method's encoder: its network, its whitening, and the record of what it saw and cost."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import pandas as pd
 
 from histotailor.models.card import CARD, EncoderCard
-from histotailor.store import atomic_path, link
+from histotailor.store import atomic_path, draft_path, link
 from histotailor.study import paths, tasks
 from histotailor.study.costs import Cost
 from histotailor.study.pretraining import pretrained_network, starting_network
@@ -24,9 +23,8 @@ def make_encoder(study: Study, method: str, out: Path) -> None:
 
     # DVC cannot tell that one method needs another, so the teacher comes from the store.
     ranks = study.hardware.device.ranks
-    study.store_folder("pretrain").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=study.store_folder("pretrain")) as temporary:
-        make_encoder(study, teacher, teacher_folder := Path(temporary))
+    with draft_path(study.store_folder("pretrain")) as teacher_folder:
+        make_encoder(study, teacher, teacher_folder)
         passes = tasks.task_of(study.params, method)[1].model_dump()["teacher_passes"]
         targets = ranks.is_main and teacher_targets(study, teacher_folder, _tile_size_um(), passes)
         _assemble(study, method, out, teacher_folder, ranks.broadcast(targets or None))
