@@ -38,8 +38,8 @@ def test_the_scores_are_those_of_a_local_run(finished, local):
     tables = (pd.read_parquet(own / "data/results/predictions.parquet") for own in (study, local))
     pd.testing.assert_frame_equal(*tables, atol=1e-5)
     assert (
-        len(list(study.glob("wandb/offline-run-*/*.wandb"))) == 5
-    )  # three trainings, the report, and a gain
+        len(list(study.glob("wandb/offline-run-*/*.wandb"))) == 6
+    )  # three trainings, the report, and two gains
     assert "epoch 1" in next(study.glob("logs/*/*pretrain-grid*.log")).read_text()
     until(lambda: not kubectl("get", "jobs,pods", "--output=name"), 60)
 

@@ -143,3 +143,17 @@ def test_a_methods_own_settings_are_laid_over_the_names():
 )
 def test_a_model_that_the_user_has_set_up_stays_as_it_is(values, network):
     assert Params(**values).encoder_of("uni").name == network
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("virchow-2", "virchow2"),
+        ("uni2", "uni2-h"),
+        ("gigapath", "prov-gigapath"),
+        ("h_optimus_0", "h-optimus-0"),
+    ],
+)
+def test_a_misspelt_name_is_not_taken_for_a_random_network(typed, meant):
+    with pytest.raises(ValueError, match=f"Did you mean .*{meant}"):
+        Params(methods={typed: {}})

@@ -103,7 +103,8 @@ def test_wandb_has_a_run_for_each_training_and_for_the_report_with_metrics_and_a
     for file in finished.glob("wandb/*/*.wandb"):
         logged = list(records(file))
         runs[next(record.run for record in logged if record.HasField("run")).display_name] = logged
-    assert set(runs) == {"pretrain@turns", "report"}  # its protocol is linear, so fitting trains no network
+    # Its protocol is linear, so fitting trains no network.
+    assert set(runs) == {"pretrain@turns", "report", "gain@turns", "gain@ensemble"}
     assert (
         len({record.run.run_group for logged in runs.values() for record in logged if record.HasField("run")})
         == 1
@@ -122,10 +123,15 @@ def test_wandb_has_a_run_for_each_training_and_for_the_report_with_metrics_and_a
     assert history("report")["synthetic_test_f1/turns/linear/100%"] == pytest.approx(
         rows(finished).synthetic_test_f1["turns"], abs=1e-4
     )
+    shown = rows(finished)
+    gain = shown.synthetic_test_f1["turns"] - shown.synthetic_test_f1["scratch"]
+    logged_gain = history("gain@turns")["synthetic_test_gain/linear/100%"]
+    assert [logged_gain, shown.synthetic_gain["turns"]] == pytest.approx([gain, gain], abs=2e-4)
+    assert history("gain@turns")["minutes"] > 0
     locked = YAML().load(finished / "dvc.lock")["stages"]["pretrain@turns"]["outs"][0]["md5"]
     artifact = next(record.artifact for record in runs["report"] if record.artifact.name == "pretrain-turns")
     assert artifact.manifest.contents[0].ref == f"dvc://md5/{locked}"
-    (table,) = finished.glob("wandb/*/files/media/table/*.json")
+    (table,) = finished.glob("wandb/*/files/media/table/comparison*.json")
     assert "standing" in json.loads(table.read_text())["columns"]
 
 

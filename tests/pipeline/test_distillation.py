@@ -24,7 +24,7 @@ TEACHER = {
     "mpp": 2.5,
     "licence": "Terms T",
 }
-DISTIL = {"_target_": "histotailor.pretext.distil.Distil", "teacher_passes": 120}
+DISTIL = {"_target_": "histotailor.pretext.distil.Distil", "teacher_passes": 120, "augment": {}}
 METHODS = {
     "large": {"encoder": TEACHER | {"pooling": "class+mean", "whiten": True}},
     "student": {"task": DISTIL, "teacher": "large", "pretrain": {"epochs": 2, "samples": 960, "rate": 0.01}},
@@ -87,7 +87,7 @@ def test_other_weights_of_the_teacher_rerun_the_student_and_change_it(study):
     assert [old == new for old, new in zip(before, state(), strict=True)] == [False, True, False]
 
 
-def test_another_student_and_more_slides_cost_the_teacher_no_old_pass(study, monkeypatch):
+def test_another_student_costs_the_teacher_no_pass(study, monkeypatch):
     edit(study, lambda values: values["methods"]["student"]["pretrain"].update(samples=32))
     shutil.rmtree(study / ".store/teaching")
     monkeypatch.setattr("histotailor.models.encoder.Encoder.with_token_map", None)

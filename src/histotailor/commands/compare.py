@@ -10,6 +10,7 @@ from dvc.repo import Repo
 from histotailor.problems import refusal
 from histotailor.spreadsheet import read_csv
 from histotailor.study import git, paths
+from histotailor.study.score_table import show_gains
 from histotailor.study.study import Study
 from histotailor.terminal import track
 
@@ -38,6 +39,7 @@ def compare(study: Study, prefix: str) -> None:
     _dvc(
         "exp", "show", "--no-pager", "--hide-workspace", "--precision", "4", "--drop", ".*", "--keep", COLUMNS
     )
+    show_gains(scored)
 
 
 def require_current(repo: Repo) -> None:

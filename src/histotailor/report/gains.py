@@ -64,7 +64,7 @@ def _sentence(row: Any, name: str) -> str:
     else:
         finding = "helped" if row.low > 0 else "harmed" if row.high < 0 else "made no clear difference to"
     text = f"Pretraining {finding} {'the ' * (row.method == ENSEMBLE)}{name}: {_gain_with_interval(row)}"
-    text += f" {score_name(row.headline)} against {row.control}" + (
+    text += f" {'synthetic ' * row.synthetic}{score_name(row.headline)} against {row.control}" + (
         f", for {_cost(row)}." if row.minutes else "."
     )
     if labels := labels_of_control(row):

@@ -1,6 +1,7 @@
 """The schema of params.yaml and local.yaml, gathered from each part's own."""
 
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -162,12 +163,22 @@ class Params(Settings):
             raise ValueError(f"summary.budget is {self.summary.budget}, which is not in budgets")
         for name, method in self.methods.items():
             self.encoder_of(name)
+            self._refuse_misspelt_model(name)
             self.teachers_of(name)
             Recipe.parse(method.pretrain, PARAMS, "methods", name, "pretrain")
             FinetuneSettings.parse(
                 self.finetune.model_dump() | method.finetune, PARAMS, "methods", name, "finetune"
             )
         return self
+
+    def _refuse_misspelt_model(self, name: str) -> None:
+        """Or the study's random network would be scored under a foundation model's name."""
+        is_random = self.methods[name] == Method() and not (
+            self.encoder.pretrained or self.encoder.weights_path
+        )
+        if is_random and (near := get_close_matches(name, FOUNDATION_MODELS, cutoff=0.75)):
+            cause = f"methods.{name} would be the study's encoder, with random weights"
+            raise ValueError(f"{cause}. Did you mean {' or '.join(near)}? If not, rename it")
 
     def method(self, name: str) -> Method:
         """One of `methods`, or a foundation model that only teaches."""

@@ -1,5 +1,7 @@
 """The score table and the verdict, for the terminal."""
 
+import pandas as pd
+
 from histotailor.models.card import ModelCard
 from histotailor.problems import Problem, refusal
 from histotailor.report.gains import gain_cells, gain_sentences
@@ -43,16 +45,21 @@ def show() -> None:
         else []
     )
     console.print(" ".join([*verdict(comparison[shown]), *best]) + "\n")
-    if paths.GAINS.exists():  # results of release 0.2.0 have none
-        gains = read_csv(paths.GAINS)
-        gains = gains[gains.split == headline_split(scores.split)]
-        if sentences := gain_sentences(gains[gains.budget == largest_budget(scores)]):
-            console.print("\n".join(sentences) + "\n")
-        if gains.dropna(subset="gain").budget.nunique() > 1:
-            console.print(gain_cells(gains).drop(columns="cost", errors="ignore").to_string() + "\n")
+    show_gains(scores)
     notes = scores.dropna(subset="note").drop_duplicates("class")
     report(
         Problem(f"class '{name}'", note, blocks=False) for name, note in notes[["class", "note"]].to_numpy()
     )
     console.print(f"The report: {paths.REPORT}\nScores, predictions and splits: {paths.RESULTS}")
     console.print(f"The model to deploy: {paths.MODELS / 'best'}")
+
+
+def show_gains(scores: pd.DataFrame) -> None:
+    if not paths.GAINS.exists():  # the results of release 0.2.0
+        return
+    gains = read_csv(paths.GAINS)
+    gains = gains[gains.split == headline_split(scores.split)]
+    if sentences := gain_sentences(gains[gains.budget == largest_budget(scores)]):
+        console.print("\n".join(sentences) + "\n")
+    if gains.dropna(subset="gain").budget.nunique() > 1:
+        console.print(gain_cells(gains).drop(columns="cost", errors="ignore").to_string() + "\n")
