@@ -37,9 +37,8 @@ def test_the_scores_are_those_of_a_local_run(finished, local):
     pd.testing.assert_series_equal(scores.auc, others.auc, atol=2e-3)
     tables = (pd.read_parquet(own / "data/results/predictions.parquet") for own in (study, local))
     pd.testing.assert_frame_equal(*tables, atol=1e-5)
-    assert (
-        len(list(study.glob("wandb/offline-run-*/*.wandb"))) == 6
-    )  # three trainings, the report, and two gains
+    # Three trainings, the report, and the gains of grid and of the ensemble.
+    assert len(list(study.glob("wandb/offline-run-*/*.wandb"))) == 6
     assert "epoch 1" in next(study.glob("logs/*/*pretrain-grid*.log")).read_text()
     until(lambda: not kubectl("get", "jobs,pods", "--output=name"), 60)
 

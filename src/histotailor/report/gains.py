@@ -63,10 +63,12 @@ def _sentence(row: Any, name: str) -> str:
         finding = "may or may not have helped"
     else:
         finding = "helped" if row.low > 0 else "harmed" if row.high < 0 else "made no clear difference to"
-    text = f"Pretraining {finding} {'the ' * (row.method == ENSEMBLE)}{name}: {_gain_with_interval(row)}"
-    text += f" {'synthetic ' * row.synthetic}{score_name(row.headline)} against {row.control}" + (
-        f", for {_cost(row)}." if row.minutes else "."
+    subject, score = (
+        "the " * (row.method == ENSEMBLE) + name,
+        "synthetic " * row.synthetic + score_name(row.headline),
     )
+    text = f"Pretraining {finding} {subject}: {_gain_with_interval(row)} {score} against {row.control}"
+    text += f", for {_cost(row)}." if row.minutes else "."
     if labels := labels_of_control(row):
         text += f" To match its {row.labels:,.0f} labels, {row.control} needs {labels}."
     return text
