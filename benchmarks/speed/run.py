@@ -282,7 +282,7 @@ class Bench:
         study = inputs.study(self.folder / "fast", "fast", *cohort, *brief)
         command("dvc", "repro", "evaluate", folder=study)
         small, large = (
-            inputs.slides(self.folder / "slides", self.data, 0.5, 1, side, varied=True)[0]
+            inputs.slides(self.folder / f"slides-{side}", self.data, 0.5, 1, side, varied=True)[0]
             for side in (16, 32)
         )
         contestants = {

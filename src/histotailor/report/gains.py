@@ -13,7 +13,8 @@ def gain_sentences(gains: pd.DataFrame) -> list[str]:
     """About one split and budget, with the largest gain first."""
     rows = _without_repeats(gains).dropna(subset="gain").sort_values("gain", ascending=False, kind="stable")
     sentences = [_sentence(row, name) for row, name in zip(rows.itertuples(), entries(rows), strict=True)]
-    if without_control := sorted(set(gains.method) - set(gains.method[gains.control.notna()])):
+    compared = gains.dropna(subset="control")
+    if without_control := sorted(set(gains.method) - {*compared.method, *compared.control}):
         sentences.append(
             f"What pretraining gained is unknown for {some_of(without_control, NAMED)}: add a method with the"
             " same encoder, protocol and fitting, but without that pretraining."
@@ -69,6 +70,6 @@ def _sentence(row: Any, name: str) -> str:
     )
     text = f"Pretraining {finding} {subject}: {_gain_with_interval(row)} {score} against {row.control}"
     text += f", for {_cost(row)}." if row.minutes else "."
-    if labels := labels_of_control(row):
+    if (labels := labels_of_control(row)) and row.low > 0:
         text += f" To match its {row.labels:,.0f} labels, {row.control} needs {labels}."
     return text
