@@ -7,6 +7,7 @@ from histotailor.cohort import splits
 from histotailor.cohort.settings import SplitSettings
 from histotailor.problems import InputError, Problems
 from histotailor.study.pretraining import validation_patients
+from histotailor.training.settings import Recipe
 
 
 def roles(patients, settings, seed=0, external=(), **columns):
@@ -80,9 +81,11 @@ def test_a_rare_class_is_told_how_many_patients_it_needs():
     }
 
 
-@pytest.mark.parametrize(("patients", "held"), [(1, 0), (2, 1), (20, 4)])
-def test_pretraining_holds_out_a_fifth_of_its_patients(patients, held):
-    assert len(validation_patients(map(str, range(patients)), 0)) == held
+@pytest.mark.parametrize(
+    ("patients", "patience", "held"), [(1, 3, 0), (2, 3, 1), (20, 3, 4), (2, None, 1), (60, None, 3)]
+)
+def test_pretraining_holds_out_a_fifth_of_its_patients_only_if_they_steer_it(patients, patience, held):
+    assert len(validation_patients(map(str, range(patients)), 0, Recipe(patience=patience))) == held
 
 
 @given(tiles, st.integers(2, 4), st.integers(0, 99))

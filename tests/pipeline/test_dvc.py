@@ -84,9 +84,12 @@ def test_changed_code_reruns_its_stage_past_the_store_and_a_comment_does_not(stu
     tissue, grid = study / "src/histotailor/slides/regions.py", study / "src/histotailor/pretext/grid.py"
     edit(tissue, "def choose(", "# A remark.\ndef choose(")
     edit(grid, "class Grid(", "UNUSED = 1\n\n\nclass Grid(")
+    fits = set(study.glob(".store/finetune/*"))
     ran, output = repro(study)
-    assert ran == {"pretrain@grid"}  # its weights come out the same, so nothing follows
     assert "epoch 1" in output
+    # Its weights come out the same, so the later stages fit nothing and only report its new cost.
+    assert ran == {"pretrain@grid", "embed@grid", "finetune@grid", "evaluate", "report", "summary"}
+    assert set(study.glob(".store/finetune/*")) == fits != set()
     edit(tissue, "def choose(", "UNUSED = 1\ndef choose(")
     assert "Cut 6 of 6 shards" in repro(study, "tile")[1]
 

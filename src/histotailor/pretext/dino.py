@@ -10,7 +10,7 @@ import torch
 from lightly.loss import DINOLoss, KoLeoLoss
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import cross_entropy, linear, normalize
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from histotailor.pretext.base import Context, Pretext
@@ -79,21 +79,18 @@ class DINO(Pretext):
         features = self.encoder(crops)
         features = features.detach().lerp(features, self.get_buffer("trains_blocks").to(features.dtype))
         targets, scores = self.average(crops), self.head(features)
-        centre = self.dino_loss.center
         with torch.autocast("cuda" if crops.is_cuda else "cpu", enabled=False):
-            if self.training:
-                loss = self.dino_loss(list(targets.chunk(2)), list(scores.chunk(2)))
-            else:  # lightly's loss would move its centre, and wait for ranks that have no batch left
-                wanted = (
-                    ((targets - centre[0]) / self.dino_loss.teacher_temp)
-                    .softmax(1)
-                    .roll(len(batch.images), 0)
-                )
-                loss = nn.functional.cross_entropy(scores / self.dino_loss.student_temp, wanted)
-            koleo = (
-                self.koleo_loss(features[: len(batch.images)].float()) if len(batch.images) > 1 else loss * 0
-            )
+            loss, first_crops = self._cross_entropy(targets, scores), features[: len(batch.images)].float()
+            koleo = self.koleo_loss(first_crops) if len(first_crops) > 1 else torch.zeros_like(loss)
         return {"loss": loss + self.options.koleo * koleo, "koleo": koleo}
+
+    def _cross_entropy(self, targets: Tensor, scores: Tensor) -> Tensor:
+        """Of each crop's scores against the other crop's targets. Both are [2N, prototypes]."""
+        if self.training:
+            return self.dino_loss(list(targets.chunk(2)), list(scores.chunk(2)))
+        # In validation lightly's loss would move its centre, and wait for ranks that have no batch left.
+        wanted = ((targets - self.dino_loss.center[0]) / self.dino_loss.teacher_temp).softmax(1)
+        return cross_entropy(scores / self.dino_loss.student_temp, wanted.roll(len(targets) // 2, 0))
 
     def stepped(self, done: float) -> None:
         self.get_buffer("trains_blocks").fill_(done >= HEAD_ONLY_SHARE)

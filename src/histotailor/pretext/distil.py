@@ -87,6 +87,5 @@ class Distil(Pretext):
 
     def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
         tiles = interpolate(batch.images[:, 0] / 255, self.size_px, mode="bilinear", antialias=True)
-        return torch.stack([tiles, self.lesson(batch)[0]], 1), ["a tile, and what the student sees"] * len(
-            tiles
-        )
+        pictures = torch.stack([tiles, self.lesson(batch)[0]], 1)
+        return pictures, ["a tile, and what the student sees"] * len(tiles)

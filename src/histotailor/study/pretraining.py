@@ -58,7 +58,7 @@ def pretrained_network(study: Study, method: str, teacher_targets: Path | None) 
     geometry = {"regions": context.cells, "zooms": context.fields_um}.get(kind.tiles)
     start = (settings.model_copy(update={"whiten": None}), checkpoint_contents(study, settings), seed)
     key: tuple = (start, kind.__qualname__, options, context.stain, geometry, recipe, tiles.contents())
-    key = (*key, teacher_targets and teacher_targets / TARGETS)
+    key += (teacher_targets / TARGETS,) if teacher_targets else ()
 
     def log(metrics: Metrics) -> None:
         if device.ranks.is_main:
