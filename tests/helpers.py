@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
 
@@ -102,6 +103,13 @@ def run(*stages):
             shutil.rmtree(paths.DATA / OUTPUTS.get(stage, stage), ignore_errors=True)
         for arguments in [[key] for key in keys[stage]] if stage in keys else [[]]:
             import_module(f"histotailor.stages.{stage}").run(study, *arguments)
+
+
+def run_to_the_report(folder):
+    with chdir(folder):
+        run()
+        run("report")
+    return folder
 
 
 def command(*words, status=0):

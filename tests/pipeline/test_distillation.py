@@ -7,15 +7,24 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import RANKS_ENVIRONMENT, TINY, TORCHRUN, command, make_study, run, tiny_transformer
+from dvc_study import change
+from helpers import (
+    RANKS_ENVIRONMENT,
+    TINY,
+    TORCHRUN,
+    command,
+    make_study,
+    run,
+    run_to_the_report,
+    tiny_transformer,
+)
 from safetensors.numpy import load_file
 
 from histotailor import Model, load_results
 from histotailor.problems import InputError
 from histotailor.spreadsheet import read_csv
 from histotailor.study import paths
-from histotailor.study.config import Params, read_yaml
-from histotailor.study.yaml_edit import rewritten
+from histotailor.study.config import Params
 
 TEACHER = {
     "library": "transformers",
@@ -42,22 +51,13 @@ def finished(phantom, tmp_path_factory):
         *(f"methods={json.dumps(METHODS)}", "protocols=[linear]", "patches.per_slide=12"),
         *("ensemble={members: [student], weights: equal}", "budgets=[20, 100%]"),
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        run()
-        run("report")
-    return folder
+    return run_to_the_report(folder)
 
 
 @pytest.fixture
 def study(finished, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(finished, tmp_path / "study"))
     return tmp_path / "study"
-
-
-def edit(study, change):
-    change(values := read_yaml(study / "params.yaml"))
-    (study / "params.yaml").write_text(rewritten(study / "params.yaml", values))
 
 
 def test_the_student_learns_features_and_tokens_and_is_deployed_with_its_teachers_licence(study):
@@ -88,7 +88,7 @@ def test_other_weights_of_the_teacher_rerun_the_student_and_change_it(study):
 
 
 def test_another_student_costs_the_teacher_no_pass(study, monkeypatch):
-    edit(study, lambda values: values["methods"]["student"]["pretrain"].update(samples=32))
+    change(study, "methods.student.pretrain.samples", 32)
     shutil.rmtree(study / ".store/teaching")
     monkeypatch.setattr("histotailor.models.encoder.Encoder.with_token_map", None)
     run("scan", "pretrain")
@@ -132,7 +132,7 @@ def test_the_gain_is_the_gap_to_the_control_everywhere_that_it_is_shown(study):
     ],
 )
 def test_a_teacher_that_cannot_be_is_refused_before_anything_trains(study, student, message):
-    edit(study, lambda values: values["methods"].update(student=student))
+    change(study, "methods.student", student)
     with pytest.raises(InputError, match=message):
         run("scan")
 
@@ -146,7 +146,7 @@ def test_a_foundation_model_teaches_without_being_a_method():
 def test_two_ranks_share_one_teachers_targets(study):
     for folder in (".store/teaching", ".store/pretrain", "data/pretrain"):
         shutil.rmtree(study / folder)
-    edit(study, lambda values: values["methods"]["student"]["pretrain"].update(samples=64))
+    change(study, "methods.student.pretrain.samples", 64)
     subprocess.run(
         [*TORCHRUN, "-m", "histotailor", "stage", "pretrain", "student"], env=RANKS_ENVIRONMENT, check=True
     )

@@ -13,7 +13,7 @@ import shapely
 import timm
 import torch
 from cohorts import read
-from helpers import command, make_study, run
+from helpers import command, make_study, run, run_to_the_report
 from PIL import Image
 from slide_files import pixels_of, write_offset
 
@@ -45,11 +45,7 @@ def finished(phantom, tmp_path_factory):
     table.assign(split=["test"] * 3 + ["train"] * 4, Pattern="Acinar", grade="G3").to_csv(
         folder / "lab/slides.csv", index=False
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        run()
-        run("report")
-    return folder
+    return run_to_the_report(folder)
 
 
 @pytest.fixture

@@ -37,13 +37,13 @@ def byol_loss(task, first, second):
 
 
 @pytest.mark.parametrize(("kind", "reference"), [(SimSiam, simsiam_loss), (BYOL, byol_loss)])
-def test_the_loss_and_its_gradient_match_the_paper(kind, reference):
+def test_the_loss_and_its_gradient_match_the_paper(kind, reference, monkeypatch):
     torch.manual_seed(0)
     task = kind(CONTEXT, **SMALL).double()
     for weight in task.online.parameters():  # away from the moving average
         weight.data += 0.05 * torch.randn_like(weight)
     crops = list(torch.rand(2, 8, 3, 32, 32, dtype=torch.double))
-    task.crops = lambda batch: crops
+    monkeypatch.setattr("histotailor.pretext.siamese.two_crops", lambda task, batch: crops)
     found, expected = task(Batch(None, REFERENCE, None))["loss"], reference(task, *crops)
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
     weights = [weight for weight in task.parameters() if weight.requires_grad]

@@ -12,6 +12,7 @@ from histotailor.features.embedding import Extractor
 from histotailor.features.frozen import FrozenEncoder
 from histotailor.store import digest, seeded_rng
 from histotailor.training.augment import cropped
+from histotailor.training.device import full_precision
 
 SMALLEST_AREA = 0.3  # of a crop, as a share of its tile
 # Tokens are kept under a random projection. A learnt one would change with each new slide.
@@ -44,7 +45,7 @@ def crop_extractor(teacher: FrozenEncoder, draw: int) -> Extractor:
         features, tokens = teacher.network.with_token_map(images)
         tokens = adaptive_avg_pool2d(tokens, min(tokens.shape[-1], LARGEST_GRID))
         projection = seeded_rng("tokens").standard_normal((TOKEN_WIDTH, tokens.shape[1]), np.float32)
-        with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
+        with full_precision(images):
             tokens = teacher.hardware.device.send(projection) @ tokens.flatten(2).float()
         return torch.cat([features.float(), tokens.flatten(1)], 1)
 

@@ -71,6 +71,10 @@ class EncoderSettings(Settings):
             self.name.removeprefix(LOCAL_DIR) if self.name.startswith(LOCAL_DIR) else None
         )
 
+    @property
+    def starts_random(self) -> bool:
+        return not (self.pretrained or self.weights_path)
+
     def view(self, size_um: float | None, size_px: int) -> View:
         """How to read a tile of the study, whose width may be unknown, for this encoder."""
         at_scale = round(size_um / self.mpp) if size_um and self.mpp else 0

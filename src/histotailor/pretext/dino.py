@@ -14,10 +14,10 @@ from torch.nn.functional import cross_entropy, linear, normalize
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from histotailor.pretext.base import Context, Pretext
-from histotailor.pretext.siamese import mlp
+from histotailor.pretext.siamese import mlp, two_crops
 from histotailor.problems import refusal
 from histotailor.settings import Settings
-from histotailor.training.augment import augment
+from histotailor.training.device import full_precision
 from histotailor.training.settings import Augmentation
 from histotailor.training.task import Batch
 
@@ -70,16 +70,12 @@ class DINO(Pretext):
             raise refusal(f"encoder '{self.context.encoder.name}'", "is no vision transformer, as DINO needs")
         return nn.ModuleList(max(lists, key=len))
 
-    def crops(self, batch: Batch) -> list[Tensor]:
-        tiles, stains = batch.images[:, 0], batch.stains[:, 0]
-        return [augment(tiles, stains, self.options.augment, self.context.stain) for _ in range(2)]
-
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        crops = torch.cat(self.crops(batch))
+        crops = torch.cat(two_crops(self, batch))
         features = self.encoder(crops)
         features = features.detach().lerp(features, self.get_buffer("trains_blocks").to(features.dtype))
         targets, scores = self.average(crops), self.head(features)
-        with torch.autocast("cuda" if crops.is_cuda else "cpu", enabled=False):
+        with full_precision(crops):
             loss, first_crops = self._cross_entropy(targets, scores), features[: len(batch.images)].float()
             koleo = self.koleo_loss(first_crops) if len(first_crops) > 1 else torch.zeros_like(loss)
         return {"loss": loss + self.options.koleo * koleo, "koleo": koleo}
@@ -101,4 +97,4 @@ class DINO(Pretext):
         get_ema_multi_avg_fn(self.options.momentum)(*map(list, zip(*pairs, strict=True)), 0)
 
     def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
-        return torch.stack(self.crops(batch), 1), ["two crops of one tile"] * len(batch.targets)
+        return torch.stack(two_crops(self, batch), 1), ["two crops of one tile"] * len(batch.targets)

@@ -33,6 +33,12 @@ def spread(projections: Tensor) -> Tensor:
     return normalize(projections.float(), dim=1).var(0, correction=0).sum().sqrt()
 
 
+def two_crops(task: Pretext, batch: Batch) -> list[Tensor]:
+    """Two draws of the task's augmentation of each tile."""
+    tiles, stains = batch.images[:, 0], batch.stains[:, 0]
+    return [augment(tiles, stains, task.options.augment, task.context.stain) for _ in range(2)]
+
+
 class SimSiamOptions(Settings):
     augment: Augmentation = Augmentation.model_validate(JITTER | {"crop": 0.2, "saturation": 0.4})
     projection: PositiveInt = 2048
@@ -53,12 +59,6 @@ class SimSiam(Pretext):
         width = self.options.projection
         return mlp(self.encoder.features, width, width, width).append(nn.BatchNorm1d(width, affine=False))
 
-    def crops(self, batch: Batch) -> list[Tensor]:
-        return [
-            augment(batch.images[:, 0], batch.stains[:, 0], self.options.augment, self.context.stain)
-            for _ in range(2)
-        ]
-
     def target(self, crop: Tensor, projection: Tensor) -> Tensor:
         return projection.detach()
 
@@ -66,7 +66,7 @@ class SimSiam(Pretext):
         return -cosine
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        crops = self.crops(batch)
+        crops = two_crops(self, batch)
         projections = [self.online(crop) for crop in crops]
         targets = list(map(self.target, crops, projections))
         cosines = [
@@ -76,7 +76,7 @@ class SimSiam(Pretext):
         return {"loss": self.loss(torch.cat(cosines).mean()), "spread": spread(projections[0].detach())}
 
     def examples(self, batch: Batch) -> tuple[Tensor, list[str]]:
-        return torch.stack(self.crops(batch), 1), ["two crops of one tile"] * len(batch.targets)
+        return torch.stack(two_crops(self, batch), 1), ["two crops of one tile"] * len(batch.targets)
 
     def warning(self, last_epoch: dict[str, float]) -> str | None:
         if last_epoch["spread"] >= COLLAPSED:

@@ -173,9 +173,7 @@ class Params(Settings):
 
     def _refuse_misspelt_model(self, name: str) -> None:
         """Or the study's random network would be scored under a foundation model's name."""
-        is_random = self.methods[name] == Method() and not (
-            self.encoder.pretrained or self.encoder.weights_path
-        )
+        is_random = self.methods[name] == Method() and self.encoder.starts_random
         if is_random and (near := get_close_matches(name, FOUNDATION_MODELS, cutoff=0.75)):
             cause = f"methods.{name} would be the study's encoder, with random weights"
             raise ValueError(f"{cause}. Did you mean {' or '.join(near)}? If not, rename it")

@@ -24,7 +24,7 @@ def control_of(params: Params, method: str, protocol: str) -> str | None:
             is_control &= protocol == "linear" and not other.encoder.is_whitened
         else:
             is_control = _architecture(other.encoder) == _architecture(tested.encoder)
-            is_control &= _has_weights(tested.encoder) and not _has_weights(other.encoder)
+            is_control &= other.encoder.starts_random and not tested.encoder.starts_random
         if is_control:
             return name
     return None
@@ -35,7 +35,7 @@ def note_unlike_controls(params: Params, problems: Problems) -> None:
     from_random = {
         name: _architecture(encoder)
         for name in methods_on_he(params)
-        if not _has_weights(encoder := params.encoder_of(name))
+        if (encoder := params.encoder_of(name)).starts_random
     }
     controls = [name for name in from_random if not params.methods[name].task]
     for name, network in from_random.items() if controls else ():
@@ -46,10 +46,6 @@ def note_unlike_controls(params: Params, problems: Problems) -> None:
             problems.note(
                 f"methods.{name}", cause, "Remove the `encoder` of each, and they share the study's."
             )
-
-
-def _has_weights(encoder: EncoderSettings) -> bool:
-    return encoder.pretrained or bool(encoder.weights_path)
 
 
 def _frozen_part(encoder: EncoderSettings) -> object:

@@ -10,6 +10,7 @@ from torch.nn.functional import affine_grid, grid_sample
 from histotailor.models.variants import turn_hue
 from histotailor.stain.settings import StainSettings
 from histotailor.stain.vahadane import concentrations
+from histotailor.training.device import full_precision
 from histotailor.training.settings import Augmentation
 
 
@@ -28,7 +29,7 @@ def mirror(images: Tensor, symmetry: Tensor) -> Tensor:
 
 def cropped(images: Tensor, crops: Tensor, size_px: int) -> Tensor:
     """Parts of images [N, 3, H, W]. A crop [2, 3] maps a part's coordinates, from −1 to 1, to its image's."""
-    with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
+    with full_precision(images):
         grid = affine_grid(crops, [len(images), 3, size_px, size_px], align_corners=False)
         return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
@@ -49,7 +50,7 @@ def augment(tiles: Tensor, stains: Tensor, settings: Augmentation, stain: StainS
         tiles = mirror(tiles, symmetry)
     images = tiles / 255
 
-    with torch.autocast("cuda" if tiles.is_cuda else "cpu", enabled=False):
+    with full_precision(tiles):
         if settings.stain:
             # Only the change in density is modelled, so what the two stains do not explain stays as it is.
             gains = uniform(-settings.stain, settings.stain, 1, 2).expm1()

@@ -15,6 +15,11 @@ from histotailor.training.ranks import Ranks
 M = TypeVar("M", bound=nn.Module)
 
 
+def full_precision(like: Tensor) -> torch.autocast:
+    """Switches autocast off on that tensor's device."""
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+
+
 @dataclass(frozen=True)
 class Device:
     torch_device: torch.device

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @cache
-def _patient_group() -> Any:
+def _long_wait_group() -> Any:
     """NCCL's group gives up after ten minutes."""
     return distributed.new_group(backend="gloo", timeout=timedelta(days=7))
 
@@ -32,7 +32,7 @@ class Ranks:
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if on_gpu else "gloo")
             atexit.register(distributed.destroy_process_group)
-            _patient_group()  # made now, since every rank must be there
+            _long_wait_group()  # made now, since every rank must be there
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
@@ -43,7 +43,7 @@ class Ranks:
         """The main rank's value. The others wait for it however long that rank works alone."""
         values = [value]
         if self.world_size > 1:
-            distributed.broadcast_object_list(values, group=_patient_group())
+            distributed.broadcast_object_list(values, group=_long_wait_group())
         return values[0]
 
     def mean(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
